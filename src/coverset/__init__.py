@@ -1,0 +1,70 @@
+"""Prediction sets for image classifiers that keep their coverage under shift and sensor faults."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from coverset.core.calibration import Calibration, calibrate
+from coverset.core.errors import CoversetError, CoversetWarning
+from coverset.core.metrics import Evaluation, evaluate
+from coverset.core.outputs import Outputs
+from coverset.core.scores import Score
+from coverset.core.sets import Guarantee, PredictionSets
+from coverset.core.threshold import threshold
+
+if TYPE_CHECKING:
+    from coverset.io.archive import load as load
+    from coverset.io.archive import save as save
+    from coverset.io.sets import write_sets as write_sets
+    from coverset.io.tables import read_outputs as read_outputs
+    from coverset.robust.certificate import Certificate as Certificate
+    from coverset.robust.threat import Threat as Threat
+    from coverset.vision.certified import certify as certify
+    from coverset.vision.inference import infer as infer
+    from coverset.vision.loading import load_model as load_model
+    from coverset.vision.loading import load_vae as load_vae
+    from coverset.vision.model import Model as Model
+    from coverset.vision.training import train as train
+    from coverset.vision.training import train_vae as train_vae
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that `import coverset` costs no more than NumPy.
+_LAZY = {
+    "Certificate": "robust.certificate",
+    "Model": "vision.model",
+    "Threat": "robust.threat",
+    "certify": "vision.certified",
+    "infer": "vision.inference",
+    "load": "io.archive",
+    "load_model": "vision.loading",
+    "load_vae": "vision.loading",
+    "read_outputs": "io.tables",
+    "save": "io.archive",
+    "train": "vision.training",
+    "train_vae": "vision.training",
+    "write_sets": "io.sets",
+}
+
+__all__ = [
+    "Calibration",
+    "CoversetError",
+    "CoversetWarning",
+    "Evaluation",
+    "Guarantee",
+    "Outputs",
+    "PredictionSets",
+    "Score",
+    "calibrate",
+    "evaluate",
+    "threshold",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'coverset' has no attribute {name!r}")
+    return getattr(import_module(f"coverset.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_LAZY]

@@ -1,0 +1,26 @@
+"""Run array work in row blocks that stay in the processor's cache, over threads."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+_BLOCK_VALUES = 1 << 18
+# NumPy holds the interpreter lock between calls, so further threads would only queue.
+_MOST_THREADS = 8
+
+
+def thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MOST_THREADS)
+
+
+def for_each_block(work: Callable[[slice], None], rows: int, columns: int) -> None:
+    """Call `work` on slices that cover `rows`. If any fail, the first one's error is raised."""
+    step = max(1, _BLOCK_VALUES // max(columns, 8))
+    blocks = [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
+    if len(blocks) < 3:
+        for block in blocks:
+            work(block)
+        return
+    with ThreadPoolExecutor(thread_count()) as pool:
+        list(pool.map(work, blocks))

@@ -1,0 +1,52 @@
+"""What coverset raises and warns with, and the phrases that its messages share."""
+
+import warnings
+from collections.abc import Collection, Iterable
+from importlib.util import find_spec
+from numbers import Integral, Real
+
+
+class CoversetError(ValueError):
+    """A fault in the caller's input. The message gives the cause and the remedy."""
+
+
+class CoversetWarning(UserWarning):
+    """The result is valid, but the caller should know something about it."""
+
+
+class MissingExtraError(CoversetError, ImportError):
+    """An optional dependency is not installed."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, CoversetWarning, stacklevel=3)
+
+
+def listing(items: Iterable[object], most: int = 6) -> str:
+    """Name the first few items, and count the rest."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise MissingExtraError(
+            f"This needs {listing(missing)}. In your clone of coverset, run: pip install '.[{extra}]'"
+        )
+
+
+def check_choice(what: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise CoversetError(f"Unknown {what} {value!r}. Choose from: {', '.join(choices)}.")
+
+
+def check_count(what: str, value: object, least: int = 1, most: int = 2**63 - 1) -> None:
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        span = f"from {least} to {most:,}" if most < 2**63 - 1 else f"of at least {least}"
+        raise CoversetError(f"{what} must be a whole number {span}, not {value!r}.")
+
+
+def check_positive(what: str, value: object) -> None:
+    if not isinstance(value, Real) or not 0 < float(value) < float("inf"):
+        raise CoversetError(f"{what} must be a number above 0, not {value!r}.")

@@ -1,0 +1,78 @@
+"""Turn the arrays that callers have into NumPy, and check them once."""
+
+from typing import Any
+
+import numpy as np
+
+from coverset.core.errors import CoversetError
+
+
+def to_numpy(values: Any, what: str) -> np.ndarray:
+    """View a list, frame, tensor or array as an array, without a copy where none is needed."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        if values.is_floating_point() and values.element_size() < 4:  # NumPy has no bfloat16
+            values = values.float()
+    elif isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
+        values = [to_numpy(row, what) for row in values]
+    if isinstance(values, np.ma.MaskedArray) and values.mask.any():
+        return values.astype(np.float32).filled(np.nan)
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise CoversetError(f"The rows of the {what} differ in length.") from None
+
+
+def as_array(values: Any, what: str) -> np.ndarray:
+    """As `to_numpy`, for values that must be real numbers."""
+    array = to_numpy(values, what)
+    if array.dtype.kind in "fiub":
+        return array
+    try:
+        if array.dtype.kind in "OV":  # nullable pandas columns, or another library's bfloat16
+            return array.astype(np.float64)
+    except (TypeError, ValueError):
+        pass
+    raise CoversetError(f"The {what} must be numbers, with none missing. Leave out any id or label column.")
+
+
+def as_column(values: Any, n: int, what: str) -> np.ndarray:
+    """One value for each of `n` images. Nothing is broadcast."""
+    column = to_numpy(values, what)
+    if column.ndim == 0 or column.shape[1:] == (1,):
+        column = column.reshape(-1)
+    if column.ndim != 1:
+        hint = " If they are one-hot, pass labels.argmax(1)." if what == "labels" else ""
+        raise CoversetError(f"The {what} must be one value an image, not shape {column.shape}.{hint}")
+    if len(column) != n:
+        raise CoversetError(f"Got {len(column)} {what} for {n} images. Give one for each image.")
+    return column
+
+
+def as_weights(values: Any, n: int) -> np.ndarray:
+    weights = as_array(as_column(values, n, "weights"), "weights").astype(np.float64)
+    if (bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))).size:
+        raise CoversetError(f"Weights must be finite and at least 0, but row {bad[0]} has {weights[bad[0]]}.")
+    return weights
+
+
+def as_names(values: Any, n: int, what: str) -> np.ndarray:
+    """Groups or ids as text, so that 3, 3.0 and "3" are one name."""
+    column = as_column(values, n, what)
+    if column.dtype.kind in "fO":
+        return np.array([_name(value, row, what) for row, value in enumerate(column.tolist())], dtype=str)
+    return column.astype(str)
+
+
+def _name(value: object, row: int, what: str) -> str:
+    text = str(value)
+    if not isinstance(value, str) and text in ("None", "nan", "<NA>", "NaT"):
+        raise CoversetError(f"The {what} have no value in row {row}. Fill it in, or leave the row out.")
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else text
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """A read-only copy, for results that must not change with the caller's arrays."""
+    array = np.array(array)
+    array.flags.writeable = False
+    return array

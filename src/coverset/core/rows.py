@@ -1,0 +1,112 @@
+"""A block of model outputs, and the quantities of it that scores are made of.
+
+Each quantity depends on its own row alone, to the bit. That is what keeps ties, and what makes a
+row's set the same alone and in a batch.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from coverset.core.errors import CoversetError
+
+# Room for probabilities kept in bfloat16 or rounded to two decimals.
+_SUM_TOLERANCE = 0.03
+_HASHED_COLUMNS = 16
+
+
+def is_probability(values: np.ndarray) -> np.ndarray:
+    """Which rows could be probabilities."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        total = values.sum(axis=1, dtype=np.float32)
+        if values.shape[1] == 1:
+            return (total >= 0) & (total <= 1)
+        return (values.min(axis=1) >= 0) & (np.abs(total - 1) <= _SUM_TOLERANCE)
+
+
+def guess_kind(values: np.ndarray) -> str:
+    """Whether `values` (n, columns) are "logits" or "probabilities"."""
+    if values.shape[1] == 1:
+        return "logits" if ((values < 0) | (values > 1)).any() else "probabilities"
+    sample = values[:: max(1, len(values) // 64)]
+    if len(sample) == 0 or np.count_nonzero(sample < 0) > sample.size // 4:
+        return "logits"
+    return "probabilities" if 2 * np.count_nonzero(is_probability(sample)) > len(sample) else "logits"
+
+
+@lru_cache(maxsize=16)
+def _multipliers(seed: int) -> np.ndarray:
+    # SeedSequence is stable across NumPy releases, so a saved calibration keeps its sets.
+    return np.random.SeedSequence(seed).generate_state(_HASHED_COLUMNS + 3, np.uint64) | np.uint64(1)
+
+
+class Rows:
+    """Outputs (r, classes) as float32. `first` is the number of the first row, for messages."""
+
+    def __init__(self, values: np.ndarray, kind: str, first: int = 0) -> None:
+        values = np.ascontiguousarray(values, dtype=np.float32)
+        self.from_logits = kind == "logits"
+        if values.shape[1] == 1:
+            other = np.zeros_like(values) if self.from_logits else 1 - values
+            values = np.hstack([other, values])
+        self.values = values
+        self.index = np.arange(len(values))
+        self.top = values.argmax(axis=1)  # argmax stops at a NaN, so the peak shows every bad row
+        self.peak = values[self.index, self.top][:, None]
+        if not np.isfinite(self.peak).all():
+            row = int(np.argmin(np.isfinite(self.peak)))
+            fault = "only -inf" if self.peak[row, 0] < 0 else "NaN or +inf"
+            raise CoversetError(f"Row {first + row} of the outputs holds {fault}. Fix it or leave it out.")
+        if self.from_logits:
+            self._exp = values - self.peak
+            np.exp(self._exp, out=self._exp)
+            # Without the top class's 1, very confident rows stay apart instead of tying at p = 1.
+            self._exp[self.index, self.top] = 0
+            self._rest = self._exp.sum(axis=1, keepdims=True)
+            self._exp[self.index, self.top] = 1
+        elif not (valid := is_probability(values)).all():
+            row = int(np.argmin(valid))
+            raise CoversetError(
+                f"Probabilities were expected, but row {first + row} sums to {values[row].sum():.4g} and its "
+                f"least value is {values[row].min():.4g}. Give logits or probabilities throughout."
+            )
+
+    def of_class(self, labels: np.ndarray) -> np.ndarray:
+        return self.values[self.index, labels][:, None]
+
+    def surprise(self, values: np.ndarray) -> np.ndarray:
+        """-log p of `values` (r, any), which are taken from these rows."""
+        if not self.from_logits:
+            with np.errstate(divide="ignore"):
+                return -np.log(values)
+        gap = self.peak - values
+        gap += np.log1p(self._rest)
+        return gap
+
+    def probability(self, values: np.ndarray, scale: float = 1.0) -> np.ndarray:
+        """`scale` times p of `values` (r, any), which are taken from these rows."""
+        if not self.from_logits:
+            return values * np.float32(scale)
+        share = np.float32(scale) / (1 + self._rest)
+        if values is self.values:
+            return self._exp * share
+        result = values - self.peak
+        np.exp(result, out=result)
+        result *= share
+        return result
+
+    def uniform(self, seed: int) -> np.ndarray:
+        """A number in [0, 1) for each row (r, 1), hashed from the row itself.
+
+        A generator would give a row another number in another batch, or, if reseeded, the same number to
+        every row that arrives alone.
+        """
+        factors = _multipliers(seed)
+        leading = self.values[:, :_HASHED_COLUMNS].view(np.uint32)
+        mixed = leading @ factors[: leading.shape[1]]
+        mixed += self.peak[:, 0].view(np.uint32) * factors[-1] + self.top.astype(np.uint64) * factors[-2]
+        mixed += factors[-3]
+        for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+            mixed ^= mixed >> 31
+            mixed *= np.uint64(multiplier)
+        return ((mixed >> 11) * 2.0**-53)[:, None]

@@ -1,0 +1,87 @@
+"""Prediction sets, and what is promised about them."""
+
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from coverset.core.classes import Classes
+
+Kind = Literal["exact", "certified", "estimated"]
+
+# The reason recorded for a tile without one valid pixel. Unlike other reasons, it is no failure.
+NO_DATA = "no valid pixels"
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """What the sets promise: its `kind`, the coverage `level`, for whom, and what it `assumes`."""
+
+    kind: Kind
+    level: float
+    scope: str
+    assumes: str
+
+    def __str__(self) -> str:
+        rate = f"{self.level * 100:.6g}%"
+        if self.kind == "estimated":
+            return (
+                f"Estimated, not guaranteed: the sets aim to hold the true class for {rate} of "
+                f"{self.scope}. {self.assumes}"
+            )
+        return (
+            f"{self.kind.capitalize()}: the set holds the true class for at least {rate} of {self.scope}, "
+            f"on average over calibrations. {self.assumes}"
+        )
+
+
+def scope(by_class: bool, by_group: bool) -> str:
+    cells = " in ".join(["each class"] * by_class + ["each group"] * by_group)
+    return f"the images of {cells}" if cells else "images"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PredictionSets:
+    """One set of classes for each image. `sets[i]` lists image i's class names.
+
+    mask: (n, classes), True where a class is in the set.
+    top: (n,), the likeliest class.
+    passes: (n,), the model passes that each certified set took.
+    nodata: (n,), the share of each image that was missing and filled in.
+    skipped: the images that got no set, with the reason for each.
+    """
+
+    mask: np.ndarray
+    classes: Classes
+    guarantee: Guarantee
+    top: np.ndarray
+    _: KW_ONLY
+    given_ids: np.ndarray | None = None
+    labels: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    passes: np.ndarray | None = None
+    nodata: np.ndarray | None = None
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def ids(self) -> np.ndarray:
+        """The images' ids as text; row numbers if they came without."""
+        return np.arange(len(self)).astype(str) if self.given_ids is None else self.given_ids
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.count_nonzero(self.mask, axis=1)
+
+    def __len__(self) -> int:
+        return len(self.mask)
+
+    def __getitem__(self, row: int) -> list[str]:
+        return [self.classes[index] for index in np.flatnonzero(self.mask[int(row)]).tolist()]
+
+    def __iter__(self) -> Iterator[list[str]]:
+        return (self[row] for row in range(len(self)))
+
+    def __repr__(self) -> str:
+        size = f", mean size {self.sizes.mean():.2f}" if len(self) else ""
+        return f"<PredictionSets: {len(self)} images, {len(self.classes)} classes{size}. {self.guarantee}>"

@@ -1,0 +1,114 @@
+"""The conformal threshold. Every method picks its rank here."""
+
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from coverset.core.errors import CoversetError
+from coverset.core.inputs import as_array, as_weights
+
+# Weights such as 0.1 are not exact in binary. A sum that misses its target by rounding alone reaches it.
+_ROUNDING = 1 - 8 * np.finfo(np.float64).eps
+
+
+def check_alpha(alpha: Any) -> float:
+    try:
+        value = float(Fraction(str(alpha)))  # by way of text, a float32 0.1 stays 0.1
+    except (ValueError, ZeroDivisionError):
+        value = float("nan")
+    if not 0 < value < 1:
+        raise CoversetError(
+            f"alpha is the share of misses to allow and lies between 0 and 1, not {alpha!r}. "
+            "For 90% coverage, use 0.1."
+        )
+    return value
+
+
+@lru_cache(maxsize=256)
+def _as_typed(alpha: float) -> tuple[int, int]:
+    """The fraction that the user meant by 0.7, 1 / 3 or 1 - 0.9."""
+    written = Fraction(str(alpha))
+    simple = written.limit_denominator(10**6)
+    meant = simple if 0 < simple < 1 and abs(simple - written) < 2e-16 else written
+    return meant.numerator, meant.denominator
+
+
+def rank(n: int, alpha: float) -> int:
+    """ceil((n + 1)(1 - alpha)) in whole numbers, since floats make it 4 for n = 9 and alpha = 0.7.
+
+    >>> rank(9, 0.7)
+    3
+    """
+    misses, whole = _as_typed(alpha)
+    return n + 1 - (n + 1) * misses // whole
+
+
+def images_needed(alpha: float) -> int:
+    """The fewest calibration images that give a finite threshold."""
+    misses, whole = _as_typed(alpha)
+    return -(-whole // misses) - 1
+
+
+class Cells:
+    """Calibration scores, sorted within each cell. A cell is all images, a class, a group, or both."""
+
+    def __init__(
+        self, scores: np.ndarray, cells: np.ndarray | None = None, weights: np.ndarray | None = None
+    ) -> None:
+        order = np.argsort(scores)
+        self.spans = {0: slice(0, len(scores))}
+        if cells is not None:
+            order = order[np.argsort(cells[order], kind="stable")]
+            present, starts = np.unique(cells[order], return_index=True)
+            edges = [*starts.tolist(), len(scores)]
+            self.spans = dict(zip(present.tolist(), map(slice, edges, edges[1:]), strict=True))
+        self._scores = scores[order]
+        self._mass = None
+        if weights is not None:
+            self._unit = weights.max(initial=0) or 1.0  # equal weights become exactly 1
+            shares = weights[order].astype(np.longdouble) / self._unit
+            self._mass = np.empty(len(scores))
+            for span in self.spans.values():
+                self._mass[span] = np.cumsum(shares[span])
+
+    def threshold(self, cell: int, alpha: float, test_weights: Any = 1.0) -> Any:
+        """The smallest score in `cell` whose share reaches 1 - alpha, with the test image's mass at +inf."""
+        span = self.spans.get(cell, slice(0, 0))
+        n = span.stop - span.start
+        if self._mass is None or n == 0:
+            place = rank(n, alpha)
+            return self._scores[span.start + place - 1] if place <= n else np.inf
+        mass = self._mass[span]
+        misses, whole = _as_typed(alpha)
+        needed = (mass[-1] + test_weights / self._unit) * ((whole - misses) / whole * _ROUNDING)
+        index = np.searchsorted(mass, needed)
+        return np.where((index < n) & (needed > 0), self._scores[span].take(index, mode="clip"), np.inf)
+
+
+def threshold(
+    scores: ArrayLike,
+    alpha: float = 0.1,
+    *,
+    weights: ArrayLike | None = None,
+    test_weight: float | None = None,
+) -> float:
+    """The conformal threshold of `scores` (n,): +inf when there are too few for `alpha`.
+
+    With `weights` (n,), the test image's mass, `test_weight` (default 1), stands at +inf.
+
+    >>> threshold(range(1, 20), 0.1)
+    18.0
+    >>> threshold([0.1, 0.2, 0.3], 0.3, weights=[8, 1, 1])
+    0.1
+    """
+    values = as_array(scores, "scores").astype(np.float64)
+    if values.ndim != 1 or np.isnan(values).any():
+        raise CoversetError("scores must be one number an image, with no NaN.")
+    if weights is None and test_weight is not None:
+        raise CoversetError("test_weight needs weights for the calibration scores too.")
+    masses = None if weights is None else as_weights(weights, len(values))
+    own = as_weights(1.0 if test_weight is None else test_weight, 1)[0]
+    return float(Cells(values, None, masses).threshold(0, check_alpha(alpha), own))
