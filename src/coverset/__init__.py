@@ -17,12 +17,16 @@ if TYPE_CHECKING:
     from coverset.io.sets import write_sets as write_sets
     from coverset.io.tables import read_outputs as read_outputs
     from coverset.robust.certificate import Certificate as Certificate
+    from coverset.robust.threat import Noise as Noise
     from coverset.robust.threat import Threat as Threat
+    from coverset.vision.attack import stress as stress
+    from coverset.vision.band_statistics import estimate_noise as estimate_noise
     from coverset.vision.certified import certify as certify
     from coverset.vision.inference import infer as infer
     from coverset.vision.loading import load_model as load_model
     from coverset.vision.loading import load_vae as load_vae
     from coverset.vision.model import Model as Model
+    from coverset.vision.sweep import sweep as sweep
     from coverset.vision.training import train as train
     from coverset.vision.training import train_vae as train_vae
 
@@ -32,7 +36,11 @@ __version__ = "0.1.0"
 _LAZY = {
     "Certificate": "robust.certificate",
     "Model": "vision.model",
+    "Noise": "robust.threat",
     "Threat": "robust.threat",
+    "estimate_noise": "vision.band_statistics",
+    "stress": "vision.attack",
+    "sweep": "vision.sweep",
     "certify": "vision.certified",
     "infer": "vision.inference",
     "load": "io.archive",

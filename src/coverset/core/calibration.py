@@ -13,10 +13,10 @@ from coverset.core.errors import CoversetError, check_count
 from coverset.core.inputs import as_array, as_names, as_weights, frozen
 from coverset.core.outputs import Outputs, as_outputs, check_same_classes, unseen_rows
 from coverset.core.partition import Partition, divide, read_by
-from coverset.core.provenance import ModelRecord, check_same_units
+from coverset.core.provenance import AddedNoise, ModelRecord, check_same_units
 from coverset.core.rows import Rows, guess_kind
 from coverset.core.scores import Score
-from coverset.core.sets import Guarantee, PredictionSets, scope
+from coverset.core.sets import Guarantee, PredictionSets, fill_empty, scope
 from coverset.core.threshold import Cells, check_alpha, images_needed
 
 # Thresholds that differ by image and by class are worked out for this many at a time.
@@ -45,6 +45,7 @@ class Calibration:
     model: ModelRecord | None = None
     vae: ModelRecord | None = None
     value_range: tuple[float, float] | None = None
+    added_noise: AddedNoise | None = None
     adaptation: Adaptation | None = None
 
     @property
@@ -64,16 +65,12 @@ class Calibration:
         if self.adaptation:
             how = f"They were adapted to the new images by {self.adaptation.method}, without labels."
             return Guarantee("estimated", level, whom, how)
+        assumes = "This assumes that new images are drawn in the same way as the calibration images"
         if self.weights is not None:
-            return Guarantee(
-                "exact",
-                level,
-                whom,
-                "This assumes that each weight is the true ratio of how likely an image is among the new "
-                "images to how likely it is among the calibration images, and that nothing else has changed.",
-            )
-        same = "This assumes that new images are drawn in the same way as the calibration images."
-        return Guarantee("exact", level, whom, same)
+            assumes += ", except that each is as much likelier among the new images as its weight says"
+        if noise := self.added_noise:
+            assumes += f", and carry {noise.description}" + ", a level that was estimated" * noise.estimated
+        return Guarantee("estimated" if noise and noise.estimated else "exact", level, whom, f"{assumes}.")
 
     def with_alpha(self, alpha: float) -> "Calibration":
         """The same calibration at another miss rate."""
@@ -105,8 +102,7 @@ class Calibration:
                 picks = np.arange(len(table))
             self._keep(new.logits[part], start, table, picks, mask[part], top[part])
         if not self.allow_empty:
-            empty = np.flatnonzero(~mask.any(axis=1))
-            mask[empty, top[empty]] = True
+            fill_empty(mask, top)
         return PredictionSets(
             mask,
             self.classes if self.classes.named else new.classes,
@@ -140,7 +136,10 @@ class Calibration:
             check_same_units(self.value_range, outputs.value_range, "the calibration images held")
         kind = outputs.kind or guess_kind(outputs.logits)
         undecided = len(outputs) == 0 or (
-            not outputs.kind and self.columns == 1 and self.kind == "logits" and len(outputs) < _ENOUGH_TO_TELL
+            not outputs.kind
+            and self.columns == 1
+            and self.kind == "logits"
+            and len(outputs) < _ENOUGH_TO_TELL
         )
         if kind != self.kind and not undecided:
             Rows(outputs.logits[:64], "logits")  # a NaN would be the real cause
@@ -161,7 +160,9 @@ class Calibration:
     ) -> None:
         def keep_block(block: slice) -> None:
             rows = Rows(values[block], self.kind, first + block.start)
-            self.score.within(rows, table[:1] if picks is None else table[picks[block]], self.seed, mask[block])
+            self.score.within(
+                rows, table[:1] if picks is None else table[picks[block]], self.seed, mask[block]
+            )
             top[block] = rows.top
 
         for_each_block(keep_block, *values.shape)
@@ -175,7 +176,9 @@ class Calibration:
             raise CoversetError("This calibration has no weights. Calibrate with weights= to use them.")
         if self.weights is not None:
             if weights is None and len(new):
-                raise CoversetError("This calibration is weighted, so give each new image's weight as weights=.")
+                raise CoversetError(
+                    "This calibration is weighted, so give each new image's weight as weights=."
+                )
             return as_weights([] if weights is None else weights, len(new))
         if self.adaptation and (signal := self.adaptation.weight_signal):
             if signal not in new.signals:
@@ -309,6 +312,7 @@ def calibrate(
         model=data.model,
         vae=data.vae,
         value_range=data.value_range,
+        added_noise=data.added_noise,
     )
     calibration._warn_if_short()
     return calibration

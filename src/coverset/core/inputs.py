@@ -16,7 +16,7 @@ def to_numpy(values: Any, what: str) -> np.ndarray:
     elif isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
         values = [to_numpy(row, what) for row in values]
     if isinstance(values, np.ma.MaskedArray) and values.mask.any():
-        return values.astype(np.float32).filled(np.nan)
+        return np.ma.filled(values.astype(np.float32), np.nan)
     try:
         return np.asarray(values)
     except ValueError:

@@ -37,10 +37,18 @@ class ModelRecord:
             )
 
 
+@dataclass(frozen=True)
+class AddedNoise:
+    """Random noise that was added to images, to match the noise of new ones."""
+
+    description: str
+    estimated: bool
+
+
 def check_same_units(expected: tuple[float, float], found: tuple[float, float], what: str) -> None:
     """Refuse pixel values on another scale, such as 16-bit counts for 0..1. Mere darkness passes."""
     usual, seen = max(map(abs, expected)), max(map(abs, found))
-    if seen > 20 * usual > 0 or (usual > 40 and 0 < seen <= 2):
+    if seen > 20 * usual > 0 or 0 < seen < usual / 1000 or (usual > 40 and 0 < seen <= 2):
         raise CoversetError(
             f"The images hold values from {found[0]:.4g} to {found[1]:.4g}, but {what} "
             f"{expected[0]:.4g} to {expected[1]:.4g}. Convert them, or give the number to divide them by "

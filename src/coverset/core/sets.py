@@ -41,6 +41,12 @@ def scope(by_class: bool, by_group: bool) -> str:
     return f"the images of {cells}" if cells else "images"
 
 
+def fill_empty(mask: np.ndarray, top: np.ndarray) -> None:
+    """Give each empty set its top class, in place. That can only raise coverage."""
+    empty = np.flatnonzero(~mask.any(axis=1))
+    mask[empty, top[empty]] = True
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class PredictionSets:
     """One set of classes for each image. `sets[i]` lists image i's class names.

@@ -1,0 +1,1 @@
+"""Reading and writing: calibration files, tables and images."""
