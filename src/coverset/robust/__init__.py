@@ -1,0 +1,1 @@
+"""Certified sets, on arrays of scores from noisy copies of images."""

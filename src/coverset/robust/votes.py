@@ -1,0 +1,107 @@
+"""The vote certificate. docs/certified.md has the proof.
+
+Each noisy copy of an image votes for a class if its score is within the class's threshold. A class is
+settled once one side leads by `lead`; after `most` copies it is kept unless the noes lead.
+"""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+from coverset.core.threshold import threshold
+
+# Scores (len(images), copies, classes) of fresh noisy copies of the images at these positions.
+Draw = Callable[[np.ndarray, int], np.ndarray]
+
+_GRID_STEP = 0.01
+# The table is tightest where this normal prior on the probit of the vote probability has its mass.
+_PRIOR_MEAN, _PRIOR_SD = 2.5, 2.0
+# Beyond this, no affordable number of draws certifies anything.
+_HOPELESS_RHO = 8.0
+
+
+def drop_probability(p: np.ndarray, most: int, lead: int) -> np.ndarray:
+    """The chance that a class whose votes are yes with probability `p` is dropped.
+
+    >>> float(drop_probability(np.array([0.5]), 15, 2)[0])
+    0.5
+    """
+    walk = np.zeros((2 * lead + 1, len(p)))  # by yes - no, from -lead to lead
+    walk[lead] = 1
+    for _ in range(most):
+        unsettled = walk[1:-1].copy()
+        walk[1:-1] = 0
+        walk[2:] += unsettled * p
+        walk[:-2] += unsettled * (1 - p)
+    return walk[:lead].sum(axis=0)
+
+
+def loss_table(rho: float, draws: int, most: int, lead: int) -> np.ndarray:
+    """h[0..draws]: non-increasing, and with E h[Binomial(draws, p)] at least the worst miss rate at any p."""
+    # Rounding rho up is safe, and lets a thousand radii share few tables.
+    return _loss_table(math.ceil(rho / _GRID_STEP) * _GRID_STEP, draws, most, lead)
+
+
+@lru_cache(maxsize=1024)
+def _loss_table(rho: float, draws: int, most: int, lead: int) -> np.ndarray:
+    from scipy.optimize import linprog
+    from scipy.special import bdtr, ndtr
+
+    if rho > _HOPELESS_RHO:
+        return np.ones(draws + 1)
+    probit = np.concatenate([[-np.inf], np.arange(-6, -3, 0.1), np.arange(-3, rho + 4, _GRID_STEP), [np.inf]])
+    worst_miss = drop_probability(ndtr(probit - rho), most, lead)
+    # h is a sum of steps that each fall to 0 after j votes, so any steps >= 0 make it non-increasing.
+    step_means = bdtr(np.arange(draws + 1), draws, ndtr(probit)[:, None])
+    prior = np.diff(ndtr((probit - _PRIOR_MEAN) / _PRIOR_SD))
+    # Both sides fall as p grows, so comparing each with its neighbour covers every p between them.
+    left, right = step_means[1:], worst_miss[:-1]
+    solution = linprog(prior @ left, np.vstack([-left, np.ones(draws + 1)]), np.append(-right, 1))
+    if not solution.success:
+        return np.ones(draws + 1)
+    steps = np.maximum(solution.x, 0)
+    steps[-1] += max(0, np.max(right - left @ steps)) + 1e-12  # add back the solver's tolerance
+    return np.cumsum(steps[::-1])[::-1]
+
+
+def vote_threshold(scores: np.ndarray, tables: np.ndarray, bound: float, alpha: float) -> float:
+    """The smallest threshold at which (sum of h[votes] + bound) / (n + 1) <= alpha.
+
+    scores: (n, draws) of the true class. tables: (n, draws + 1), each image's h. bound: the largest h[0]
+    that a new image could have.
+
+    Each vote that is gained lowers the sum by a step of h. That makes it a weighted threshold, with those
+    steps as masses and what can never be removed as the mass at +inf.
+    """
+    total = tables[:, 0].sum() + bound
+    return threshold(
+        np.sort(scores, axis=1).ravel(),
+        alpha * (len(scores) + 1) / total,
+        weights=-np.diff(tables, axis=1).ravel(),
+        test_weight=tables[:, -1].sum() + bound,
+    )
+
+
+def images_needed(table: np.ndarray, alpha: float) -> float:
+    """The fewest images that can give a finite threshold; inf if no number can."""
+    return math.ceil((table[0] - alpha) / (alpha - table[-1])) if table[-1] < alpha else math.inf
+
+
+def vote(draw: Draw, limits: np.ndarray, most: int, lead: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Vote on `limits` (n, classes). Returns the mask, the summed probabilities and each image's passes."""
+    margin = np.where(limits == np.inf, lead, 0).astype(np.int32)
+    belief, passes = np.zeros(limits.shape, dtype=np.float32), np.zeros(len(limits), dtype=np.int64)
+    active, drawn, copies = np.arange(len(limits)), 0, min(lead, most)
+    while active.size:
+        scores, current = draw(active, copies), margin[active]
+        for copy in range(copies):
+            current += np.where(scores[:, copy] <= limits[active], 1, -1) * (np.abs(current) < lead)
+        margin[active] = current
+        belief[active] += np.exp(-scores).sum(axis=1)
+        passes[active] = drawn = drawn + copies
+        # The copies that an image is sure to need still. Drawing them at once wastes none.
+        needed = np.minimum(lead - np.abs(current).min(axis=1), most - drawn)
+        active, copies = active[needed > 0], int(needed[needed > 0].min(initial=lead))
+    return margin >= 0, belief, passes
