@@ -1,0 +1,216 @@
+"""`Model`: a torch module with its class names, band names and preprocessing."""
+
+import copy
+import hashlib
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from coverset.core.classes import Classes
+from coverset.core.errors import CoversetError, check_choice
+from coverset.core.provenance import ModelRecord
+from coverset.robust.threat import Noise
+from coverset.vision.preprocessing import Preprocessing, as_float, by_shape
+from coverset.vision.runner import Runner, has_bf16
+
+PRECISIONS = ("auto", "float32", "bfloat16")
+
+
+def choose_device(device: str | torch.device | None) -> torch.device:
+    try:
+        chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        torch.empty(0, device=chosen)
+    except (RuntimeError, AssertionError):
+        raise CoversetError(
+            f"The device {device!r} is not available here. Leave it out, or use cpu."
+        ) from None
+    return chosen
+
+
+class Model:
+    """A classifier, copied as it is now and run in evaluation mode. `module` itself is never changed.
+
+    module: maps float32 images (n, bands, h, w) to logits or probabilities (n, classes).
+    classes: the class names, in the order of the outputs.
+    bands: the names of the bands that it takes, in order, or a preset such as "eurosat".
+    size: resize images to this, as one side or (height, width). By default they keep their size.
+    crop, fit, interpolation: as timm's crop_pct, crop_mode and interpolation.
+    mean, std: normalise each band, after any noise is added.
+    scale: divide stored values by this. 8-bit images are always divided by 255 instead.
+    value_range: the (low, high) that scaled values should lie in. Images far outside are refused.
+    precision: "auto" is bfloat16 where the hardware has it, and otherwise float32.
+    device: by default, CUDA if there is one.
+    """
+
+    # Set by the loaders: where the weights came from, and how they were trained.
+    source: str | None = None
+    role = "classifier"
+    trained_on: np.ndarray = np.empty(0, dtype=np.int64)
+    trained_noise: Noise | None = None
+
+    def __init__(
+        self,
+        module: nn.Module,
+        *,
+        classes: Any = None,
+        bands: Any = None,
+        size: int | tuple[int, int] | None = None,
+        crop: float = 1.0,
+        fit: str = "center",
+        interpolation: str = "bilinear",
+        mean: Any = None,
+        std: Any = None,
+        scale: float = 1.0,
+        value_range: tuple[float, float] | None = None,
+        precision: str = "auto",
+        device: str | torch.device | None = None,
+    ) -> None:
+        if not isinstance(module, nn.Module):
+            raise CoversetError(f"Model takes a torch module, not {type(module).__name__}. See load_model.")
+        check_choice("precision", precision, PRECISIONS)
+        module = getattr(module, "_orig_mod", module)  # undo torch.compile
+        module = module.module if isinstance(module, nn.DataParallel) else module
+        self.was_training = any(_differs_in_training(layer) for layer in module.modules())
+        self.module = copy.deepcopy(module).cpu().float().eval()
+        self.classes = Classes.of(() if classes is None else classes)
+        self.preprocessing = Preprocessing(
+            bands, scale, size, crop, fit, interpolation, mean, std, value_range
+        )
+        self.device = choose_device(device)
+        self.skipped: dict[str, str] = {}  # training images that could not be used
+        self._asked_precision = precision
+        self._runner: Runner | None = None
+        self._lock = threading.RLock()
+
+    @property
+    def bands(self) -> tuple[str, ...] | None:
+        return self.preprocessing.bands
+
+    @cached_property
+    def likely_band_count(self) -> int | None:
+        """The declared number of bands, or else what the first convolution takes."""
+        convolutions = (layer.in_channels for layer in self.module.modules() if isinstance(layer, nn.Conv2d))
+        return self.preprocessing.band_count or next(convolutions, None)
+
+    @property
+    def precision(self) -> str:
+        """What it runs in. A module that cannot use bfloat16 shows as float32 once it has run."""
+        if self._runner:
+            return "bfloat16" if self._runner.bf16 else "float32"
+        if self._asked_precision == "auto":
+            return "bfloat16" if has_bf16(self.device) else "float32"
+        return self._asked_precision
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for name, tensor in sorted(self.module.state_dict().items()):
+            if isinstance(tensor, torch.Tensor):
+                digest.update(f"{name}{tuple(tensor.shape)}".encode())
+                digest.update(tensor.contiguous().numpy().tobytes())
+        return digest.hexdigest()
+
+    @property
+    def record(self) -> ModelRecord:
+        steps = asdict(self.preprocessing)
+        del steps["value_range"]  # a check on the input, not a step
+        return ModelRecord(self.fingerprint, self.source, self.precision, steps)
+
+    @property
+    def batch_pixels(self) -> int:
+        """Pixels in one batch. On a CPU, small batches stay in cache."""
+        return (8 if self.device.type == "cpu" else 256) * 224 * 224
+
+    def as_recorded(self, record: ModelRecord) -> "Model":
+        """This model in the precision that `record` names, if it is the same model."""
+        model = self
+        if self._asked_precision == "auto" and self.precision != record.precision:
+            model = copy.copy(self)
+            model._asked_precision, model._runner = record.precision, None
+        record.check_same(model.record)
+        return model
+
+    def run(self, images: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        """Logits and embeddings of resized images (bands, h, w)."""
+        return by_shape(images, lambda stack, _: self.forward(stack), self.batch_pixels)
+
+    def run_changed(
+        self, images: list[torch.Tensor], change: Callable[[torch.Tensor, list[int]], torch.Tensor]
+    ) -> torch.Tensor:
+        """Logits of images at their own size, after `change(stack, their positions)`."""
+        size, resize = self.preprocessing.size, self.preprocessing.resize
+        if size is None:
+            return by_shape(images, lambda *part: self.forward(resize(change(*part)))[:1], self.batch_pixels)[
+                0
+            ]
+        logits, step = [], max(1, self.batch_pixels // (size[0] * size[1]))
+        for start in range(0, len(images), step):
+
+            def prepare(stack: torch.Tensor, places: list[int], start: int = start) -> tuple[torch.Tensor]:
+                return (as_float(resize(change(stack, [start + place for place in places]))),)
+
+            logits.append(
+                self.forward(*by_shape(images[start : start + step], prepare, self.batch_pixels))[0]
+            )
+        return torch.cat(logits)
+
+    def forward(self, resized: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Logits and embeddings of one resized batch. Gradients flow to the images."""
+        batch = self.preprocessing.normalise(resized.to(self.device))
+        try:
+            with self._lock:
+                if self._runner is None:
+                    self._runner = self._make_runner(batch[:2].detach())
+            # One batch at a time bounds a GPU's memory; on a CPU, each core runs its own.
+            with nullcontext() if self.device.type == "cpu" else self._lock:
+                logits, embedding = self._runner(batch)
+        except (RuntimeError, AssertionError) as error:
+            raise CoversetError(
+                f"The model failed on images of shape {tuple(batch.shape[1:])}: {str(error).splitlines()[0]}. "
+                "Check its number of bands, and give size= if it needs one size."
+            ) from error
+        if len(logits) != len(batch):
+            raise CoversetError(f"The model returned {len(logits)} rows for {len(batch)} images.")
+        if self.classes and len(self.classes) != max(logits.shape[1], 2):
+            raise CoversetError(
+                f"Got {len(self.classes)} class names for a model of {logits.shape[1]} outputs."
+            )
+        return logits, embedding
+
+    def _make_runner(self, probe: torch.Tensor) -> Runner:
+        with torch.no_grad():
+            if self.precision == "bfloat16":
+                runner = Runner(self.module, probe, bf16=True)
+                try:
+                    runner(probe)
+                    return runner
+                except (RuntimeError, TypeError):
+                    if self._asked_precision != "auto":
+                        raise
+            return Runner(self.module, probe, bf16=False)
+
+    def __repr__(self) -> str:
+        name = self.source or type(self.module).__name__
+        return f"<Model: {name}, {self.role}, {self.precision} on {self.device}>"
+
+
+def _differs_in_training(layer: nn.Module) -> bool:
+    dropping = getattr(layer, "p", 0) or getattr(layer, "drop_prob", 0)
+    return layer.training and bool(getattr(layer, "track_running_stats", False) or dropping)
+
+
+def check_model(model: object, role: str = "classifier") -> Model:
+    if not isinstance(model, Model):
+        raise CoversetError(
+            f"Expected a model, not {type(model).__name__}. Use cs.Model(module, classes=...) or cs.load_model."
+        )
+    if model.role != role:
+        raise CoversetError(f"{model.source or 'This model'} is a {model.role}, but a {role} is needed here.")
+    return model

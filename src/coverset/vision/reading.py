@@ -1,0 +1,181 @@
+"""Stream a source's images to a function, a chunk on each core."""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from coverset.core.bands import band_names
+from coverset.core.errors import CoversetError, listing, warn
+from coverset.core.provenance import check_same_units
+from coverset.core.sets import NO_DATA
+from coverset.io.pictures import UnreadableError, select_bands
+from coverset.io.sources import Source
+from coverset.vision.preprocessing import Preprocessing
+
+T = TypeVar("T")
+_MOST_WORKERS = 8
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """One image in its own units and at its own size. `index` is its place in the source."""
+
+    index: int
+    pixels: torch.Tensor
+    nodata: float
+    span: tuple[float, float]
+    digest: int
+
+
+class Reader:
+    """Reads a source for one model, and remembers what it had to skip and the range of values it saw."""
+
+    def __init__(
+        self,
+        source: Source,
+        preprocessing: Preprocessing,
+        likely_bands: int | None,
+        image_bands: Any = None,
+        digests: bool = False,
+    ) -> None:
+        self.source, self._steps, self._likely_bands = source, preprocessing, likely_bands
+        self._image_bands, self._digests = band_names(image_bands), digests
+        self._skipped: dict[int, str] = {}
+        self._spans: list[tuple[float, float]] = []
+        self.found_bands: tuple[str, ...] | None = None
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        return {self.source.ids[index]: reason for index, reason in sorted(self._skipped.items())}
+
+    @property
+    def value_range(self) -> tuple[float, float] | None:
+        return (min(s[0] for s in self._spans), max(s[1] for s in self._spans)) if self._spans else None
+
+    def read(self, indices: Sequence[int]) -> Iterator[Loaded]:
+        """The images that can be used, one at a time, so that a caller may shrink each before the next."""
+        low, high = np.inf, -np.inf
+        for index in indices:
+            try:
+                image = self._load(index)
+            except UnreadableError as error:
+                self._skipped[index] = str(error)
+                continue
+            low, high = min(low, image.span[0]), max(high, image.span[1])
+            yield image
+        if low <= high:
+            self._spans.append((low, high))
+
+    def _load(self, index: int) -> Loaded:
+        steps = self._steps
+        count = len(self._image_bands) if self._image_bands else self._likely_bands
+        try:
+            picture = self.source.read(index, count)
+            wanted = steps.band_count or (self._likely_bands if picture.photo else None)
+            pixels = select_bands(picture, steps.bands, wanted, self._image_bands)
+        except CoversetError as error:
+            raise CoversetError(f"Image {self.source.ids[index]}: {error}") from None
+        self.found_bands = self.found_bands or self._image_bands or picture.names or _photo_bands(picture)
+        nodata = 0.0
+        if pixels.dtype == np.uint8:
+            span = (pixels.min() / 255, pixels.max() / 255)
+        else:
+            if steps.scale != 1 and not picture.eight_bit:
+                pixels = pixels / np.float32(steps.scale)
+            span = (pixels.min(), pixels.max())
+            if np.isnan(span[0]):
+                if (nodata := float(np.isnan(pixels).mean())) == 1:
+                    raise UnreadableError(NO_DATA)
+                span = (np.nanmin(pixels), np.nanmax(pixels))
+        span = (float(span[0]), float(span[1]))
+        if steps.value_range and max(map(abs, span)) > max(map(abs, steps.value_range)):
+            check_same_units(steps.value_range, span, "the model takes")
+        return Loaded(index, torch.from_numpy(pixels), nodata, span, picture.digest() if self._digests else 0)
+
+    def first(self) -> Loaded | None:
+        return next(self.read(range(len(self.source))), None)
+
+    def finish(self, nodata: np.ndarray) -> None:
+        """Check the job as a whole, and tell the caller of every image that was skipped or filled in."""
+        failed = [f"{name} ({why})" for name, why in self.skipped.items() if why != NO_DATA]
+        if failed and len(failed) == len(self.source):
+            raise CoversetError(f"No image could be read: {listing(failed, 3)}.")
+        if failed:
+            warn(f"Could not read {len(failed)} of {len(self.source)} images: {listing(failed)}.")
+        if empty := [name for name, why in self.skipped.items() if why == NO_DATA]:
+            warn(f"Skipped {len(empty)} images with no valid pixels: {listing(empty)}.")
+        if nodata.any():
+            warn(f"{np.count_nonzero(nodata)} images have nodata, which was filled with each band's mean.")
+        if self._steps.value_range and self.value_range:
+            check_same_units(self._steps.value_range, self.value_range, "the model takes")
+            low, high = self._steps.value_range
+            if self.value_range[0] < low - 1.5 * (high - low):
+                warn(
+                    f"The images hold values down to {self.value_range[0]:.3g}, but the model takes {low:.4g} "
+                    f"to {high:.4g}. If they are already normalised, give them without: the model does that."
+                )
+
+
+def _photo_bands(picture: Any) -> tuple[str, ...] | None:
+    return band_names("rgb") if picture.photo and len(picture.pixels) == 3 else None
+
+
+@contextmanager
+def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A bar on standard error, if that is a terminal or a notebook. Yields a function that advances it."""
+    console = Console(file=None if "ipykernel" in sys.modules else sys.stderr)
+    hidden = not (console.is_terminal or console.is_jupyter)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False) as bar:
+        task = bar.add_task(description, total=total)
+        yield lambda done: bar.advance(task, done)
+
+
+def map_chunks(
+    work: Callable[[Sequence[int]], T], indices: Sequence[int], size: int, description: str
+) -> Iterator[T]:
+    """`work` on each chunk of `indices`, in order, with a few chunks in flight.
+
+    Each worker decodes its chunk and runs the network on it. Decoding so overlaps with the network, and
+    no core waits at the end of each layer for another that is busy decoding.
+    """
+    chunks = [indices[start : start + size] for start in range(0, len(indices), size)]
+    threads = torch.get_num_threads()
+    workers = min(threads, _MOST_WORKERS, len(chunks))
+    with progress_bar(description, len(indices)) as advance:
+
+        def run(chunk: Sequence[int]) -> T:
+            with torch.no_grad():
+                result = work(chunk)
+            advance(len(chunk))
+            return result
+
+        if workers < 2:
+            yield from map(run, chunks)
+            return
+        pool = ThreadPoolExecutor(workers, initializer=_use_threads, initargs=(threads // workers,))
+        waiting: deque[Future[T]] = deque()
+        try:
+            for chunk in chunks:
+                waiting.append(pool.submit(run, chunk))
+                if len(waiting) > 2 * workers:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(threads)
+
+
+def _use_threads(count: int) -> None:
+    torch.get_num_threads()  # a thread's first use resets its count to the process's
+    torch.set_num_threads(count)

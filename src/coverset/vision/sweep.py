@@ -1,0 +1,88 @@
+"""`sweep`: coverage and set size over radius and sigma."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from coverset.core.errors import CoversetError, check_count, check_positive
+from coverset.core.partition import divide
+from coverset.core.sets import fill_empty
+from coverset.core.threshold import check_alpha
+from coverset.io.sources import open_source
+from coverset.robust.methods import Rule, replay
+from coverset.robust.threat import Threat
+from coverset.robust.tuning import true_scores
+from coverset.vision.certified import survey
+from coverset.vision.model import Model
+
+_TESTED_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class SweepPoint:
+    """Means over the splits, on clean images. `rho` is the largest radius in standard deviations."""
+
+    radius: float
+    sigma: float
+    rho: float
+    coverage: float
+    mean_size: float
+    passes: float
+
+
+def sweep(
+    model: Model,
+    images: Any,
+    threat: Threat,
+    *,
+    sigmas: Sequence[float] | None = None,
+    radii: Sequence[float] | None = None,
+    labels: Any = None,
+    alpha: float = 0.1,
+    by: Any = "class",
+    draws: int | None = None,
+    splits: int = 20,
+    image_bands: Any = None,
+    seed: int | None = None,
+) -> list[SweepPoint]:
+    """Certify on three quarters of the images and test on the rest, for each radius and sigma.
+
+    radii: values for the threat's largest radius; the others keep their proportion. By default it is
+        halved, kept and doubled. The same holds for `sigmas`.
+
+    The passes of one sigma serve every radius and split. If you choose sigma from the result, certify on
+    other images: a choice made on the calibration images voids the certificate.
+    """
+    alpha, rule = check_alpha(alpha), Rule.named("votes", draws=draws)
+    check_count("splits", splits)
+    check_positive("The threat's radius", threat.largest)
+    usual = [threat.largest * factor for factor in (0.5, 1, 2)]
+    sigmas = usual if sigmas is None else list(sigmas)
+    threats = [threat.scaled(radius / threat.largest) for radius in (usual if radii is None else radii)]
+    data = survey(model, open_source(images, labels), threat, sigmas, by, None, image_bands, seed)
+    classes, truth = data.outputs.classes, data.labels
+    if (tested := round(_TESTED_SHARE * len(truth))) == 0:
+        raise CoversetError(f"{len(truth)} images are too few to split. Add images.")
+    partition, cells = divide(classes, truth, data.by_class, data.outputs.groups)
+    orders = [data.seeds.rng("split", split).permutation(len(truth)) for split in range(splits)]
+    points = []
+    for sigma in sigmas:
+        # An image is never on both sides of a split, so both sides can use the same copies.
+        scores = data.smoother(sigma).scores(data.indices, max(rule.draws, rule.passes), f"Sigma {sigma:g}")
+        own = true_scores(scores, truth)[:, : rule.draws]
+        for each in threats:
+            rho, results = each.rho(each.noise(sigma), data.threatened, classes), []
+            for order in orders:
+                test, fit = order[:tested], order[tested:]
+                fitted = rule.fit(own[fit], truth[fit], partition, cells[fit], rho, alpha)
+                mask, top, passes = fitted.decide(replay(scores[test]), cells[test] // partition.shape[1])
+                fill_empty(mask, top)
+                results.append(
+                    (mask[np.arange(tested), truth[test]].mean(), mask.sum() / tested, passes.mean())
+                )
+            points.append(
+                SweepPoint(each.largest, sigma, float(rho.max()), *np.mean(results, axis=0).tolist())
+            )
+    return points
