@@ -1,0 +1,282 @@
+"""Certified sets on EuroSAT and UC Merced: python benchmarks/certified.py [PART ...]
+
+The parts are sizes, gains, attack, imagenet and speed. Models and noisy passes are cached, so that
+every method, radius and split is judged on the same draws.
+"""
+
+import sys
+from functools import cache
+
+import numpy as np
+import torch
+from common import CACHE, best_time, cached, files, print_table, thumbnails
+
+import coverset as cs
+from coverset.core.partition import divide
+from coverset.io.sources import open_source
+from coverset.robust.methods import Rule, replay
+from coverset.robust.tuning import with_reference
+from coverset.vision.attack import Attacker
+from coverset.vision.faults import Seeds
+from coverset.vision.inference import reader_for
+from coverset.vision.reading import map_chunks
+from coverset.vision.smoothing import Smoother
+
+ALPHA, SIDE, SPLITS, RATIOS = 0.1, 64, 50, (0.5, 1.0, 2.0)
+# Training images, epochs, images left for calibration and test, and the share of those that calibrate.
+DATA_SETS = {"eurosat_rgb": (3600, 6, 1400, 5 / 7), "ucmerced": (840, 20, 1259, 0.8)}
+ATTACKED = 400
+NOISES = {
+    "l2": cs.Noise(sigma=0.25),
+    "red": cs.Noise(sigma=0.25, bands=["red"]),
+    "offset": cs.Noise(sigma=0.15, kind="offset"),
+    "gain": cs.Noise(sigma=0.4, kind="gain", bands=["red"]),
+    "stripes": cs.Noise(sigma=0.25, kind="stripes", bands=["red"]),
+    "region": cs.Noise(sigma=1.0, kind="region", region=(16, 16, 32, 32)),
+    "pixels": cs.Noise(sigma=1.1),
+    "none": None,
+}
+
+
+@cache
+def images_of(name):
+    """Training images and labels, and the rest with class indices."""
+    paths, labels = files(name)
+    images, (train, _, rest, _) = thumbnails(paths, SIDE), DATA_SETS[name]
+    indices = np.unique(labels, return_inverse=True)[1]
+    return images[:train], indices[:train], images[train : train + rest], indices[train : train + rest]
+
+
+@cache
+def model_for(name, noise):
+    path = CACHE / f"{name}-{noise}.safetensors"
+    if not path.exists():
+        images, labels, _, _ = images_of(name)
+        options = {"epochs": DATA_SETS[name][1], "augment": "overhead", "image_bands": "rgb"}
+        cs.train(images, labels=labels, noise=NOISES[noise], output=path, **options)
+    return cs.load_model(path)
+
+
+def smoother_for(name, noise, trained_with=None):
+    model = model_for(name, trained_with or noise)
+    reader = reader_for(model, open_source(images_of(name)[2]), None)
+    return Smoother(model, reader, NOISES[noise], 3, "logits", Seeds(0))
+
+
+def draws_for(name, noise):
+    """Scores (n, copies, classes). An image is never on both sides of a split, so both use the same."""
+    rows, copies = np.arange(DATA_SETS[name][2]), 512 if noise == "l2" else 32
+    compute = lambda: {"scores": smoother_for(name, noise).scores(rows, copies, "Drawing")}  # noqa: E731
+    return cached(f"{name}-{noise}-draws", compute)["scores"]
+
+
+def splits_of(name):
+    _, _, n, share = DATA_SETS[name]
+    for split in range(SPLITS):
+        order = np.random.default_rng(split).permutation(n)
+        yield order[: round(share * n)], order[round(share * n) :]
+
+
+def fit(name, rule, scores, rows, rho, by_class=True):
+    labels, classes = images_of(name)[3][rows], model_for(name, "none").classes
+    partition, cells = divide(classes, labels, by_class, None)
+    own = scores[rows, : rule.draws, labels]
+    return rule.fit(own, labels, partition, cells, np.broadcast_to(rho, len(classes)), ALPHA)
+
+
+def measure(name, rule, scores, rho, by_class=True):
+    """Mean size, its standard error over splits, and passes, on clean images with empty sets allowed."""
+    results = []
+    for calibration, test in splits_of(name):
+        if rule.method == "rscp+":  # its score transform needs images of its own
+            spare, calibration = np.split(calibration, [len(calibration) // 5])
+            rule = with_reference(rule, scores[spare, :16], images_of(name)[3][spare])
+        fitted = fit(name, rule, scores, calibration, rho, by_class)
+        mask, _, passes = fitted.decide(replay(scores[test]), np.zeros(len(test), dtype=int))
+        results.append((mask.sum(axis=1).mean(), passes.mean()))
+    sizes, passes = np.transpose(results)
+    return sizes.mean(), sizes.std() / np.sqrt(SPLITS), passes.mean()
+
+
+def sizes():
+    for name in DATA_SETS:
+        scores, rows = draws_for(name, "l2"), []
+        rules = {method: [Rule.named(method)] for method in ("rscp", "rscp+", "rcp1")}
+        rules["bincp, best p"] = [Rule.named("bincp", quantile=p / 10) for p in range(1, 10)]
+        rules |= {f"votes, {draws} draws": [Rule.named("votes", draws=draws)] for draws in (32, 64, 128)}
+        for label, options in rules.items():
+            best = [min(measure(name, rule, scores, rho) for rule in options) for rho in RATIOS]
+            passes = " / ".join(f"{result[2]:.1f}" for result in best)
+            rows.append([label, options[0].draws, passes, *(f"{m:.2f} ± {e:.2f}" for m, e, _ in best)])
+        header = [
+            "method",
+            "calibration passes",
+            "prediction passes",
+            *(f"r/sigma {rho:g}" for rho in RATIOS),
+        ]
+        print_table(f"Mean set size, {name}", header, rows)
+
+
+def gains():
+    rows, votes = [], Rule.named("votes")
+    for name in DATA_SETS:
+        everywhere, red = draws_for(name, "l2"), draws_for(name, "red")
+        some = (np.arange(red.shape[2]) % 3 == 0).astype(float)
+        for rho in RATIOS:
+            sizes = [
+                measure(name, Rule.named("rscp"), everywhere, rho, by_class=False),
+                measure(name, votes, everywhere, rho),
+                measure(name, votes, red, rho),
+                measure(name, votes, red, rho * some),
+            ]
+            rows.append([name, f"{0.25 * rho:g}", *(f"{size[0]:.2f}" for size in sizes)])
+    header = [
+        "data",
+        "radius",
+        "global RSCP",
+        "votes, all bands",
+        "votes, red",
+        "votes, red, every third class",
+    ]
+    print_table("A narrower threat", header, rows)
+
+    rows, offset = [], 0.02
+    pixel_radius = offset * SIDE * np.sqrt(3)
+    for name in DATA_SETS:
+        as_pixels = min(
+            measure(name, votes, draws_for(name, noise), pixel_radius / NOISES[noise].sigma)[0]
+            for noise in ("l2", "pixels")
+        )
+        rho = offset * np.sqrt(3) / NOISES["offset"].sigma
+        rows.append(
+            [name, f"{as_pixels:.2f}", f"{measure(name, votes, draws_for(name, 'offset'), rho)[0]:.2f}"]
+        )
+    print_table(f"An offset of {offset} on each band", ["data", "in pixel space", "in offset space"], rows)
+
+
+def attacked(name, noise, rho):
+    """Scores under attack: of noisy copies, and plain ones of the noise-trained and the ordinary model."""
+    smoothers = {"trained": smoother_for(name, noise), "ordinary": smoother_for(name, noise, "none")}
+    smoother, labels = smoothers["trained"], images_of(name)[3]
+    bands, per_band = len(smoother.fault.bands), noise in ("offset", "gain")
+    radius = rho * NOISES[noise].sigma / (np.sqrt(bands) if per_band else 1)
+
+    def work(chunk):
+        clean, truth = [image.pixels for image in smoother.read(chunk)], labels[list(chunk)]
+        generator, radii = smoother.generator("Attacking", chunk[0]), np.full((len(chunk), bands), radius)
+        attackers = {
+            key: Attacker(each, clean, radii, per_band, generator) for key, each in smoothers.items()
+        }
+        draw = smoother.drawer(attackers["trained"].worst(truth, steps=8, copies=2), generator)
+        found = {"certified": draw(np.arange(len(chunk)), 15)}
+        for key, attacker in attackers.items():
+            found[key] = smoothers[key].model.run(attacker.worst(truth, steps=8, copies=0))[0].numpy()
+        return found
+
+    parts = list(map_chunks(work, range(ATTACKED), 50, "Attacking"))
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]} | {"radius": radius}
+
+
+def attack():
+    rows = []
+    for name in DATA_SETS:
+        _, _, images, labels = images_of(name)
+        counts = np.bincount(labels[:ATTACKED])
+        for noise in ("l2", "offset", "gain", "stripes", "region"):
+            scores = draws_for(name, noise)
+            models = {"ordinary": "none", "trained": noise}
+            clean = {key: cs.infer(model_for(name, each), images).logits for key, each in models.items()}
+            for rho in RATIOS:
+                hit = cached(f"{name}-{noise}-attack-{rho}", lambda: attacked(name, noise, rho))  # noqa: B023
+                covered, tested, sizes = {key: np.zeros(ATTACKED) for key in (*clean, "certified")}, 0, []
+                for calibration, test in splits_of(name):
+                    test = test[test < ATTACKED]
+                    rule = fit(name, Rule.named("votes"), scores, calibration, rho)
+                    masks = {"certified": rule.decide(replay(hit["certified"][test]), np.zeros_like(test))[0]}
+                    for key, logits in clean.items():
+                        plain = cs.calibrate(
+                            logits[calibration], labels[calibration], by="class", allow_empty=True
+                        )
+                        masks[key] = plain.predict(hit[key][test]).mask
+                    for key, mask in masks.items():
+                        covered[key][test] += mask[np.arange(len(test)), labels[test]]
+                    tested = tested + np.isin(np.arange(ATTACKED), test)
+                    sizes.append(masks["certified"].sum(axis=1).mean())
+                by_class = np.bincount(labels[:ATTACKED], covered["certified"]) / np.bincount(
+                    labels[:ATTACKED], tested
+                )
+                errors = (by_class - (1 - ALPHA)) / np.sqrt(ALPHA * (1 - ALPHA) / counts)
+                means = [each.sum() / tested.sum() for each in covered.values()]
+                worst = f"{by_class[errors.argmin()]:.2f} ({errors.min():+.1f})"
+                rows.append(
+                    [name, noise, f"{rho:g}", f"{hit['radius']:.3g}", *means, worst, f"{np.mean(sizes):.2f}"]
+                )
+    header = [
+        "data",
+        "threat",
+        "r/sigma",
+        "radius",
+        "plain, ordinary model",
+        "plain, noise-trained",
+        "certified",
+    ]
+    print_table("Coverage under attack", [*header, "worst class (standard errors)", "certified size"], rows)
+
+
+def imagenet():
+    paths, labels = files("imagenet_val")
+
+    def compute():
+        model, threat = cs.load_model("timm:resnet18.a1_in1k"), cs.Threat(bands=["red"], radius=0.05)
+        points = cs.sweep(model, paths[:800], threat, labels=labels[:800], sigmas=[0.05], by=None, seed=0)
+        outputs = cs.infer(model, paths[:800], labels=labels[:800])
+        orders = [np.random.default_rng(split).permutation(800) for split in range(20)]
+        plain = [cs.evaluate(cs.calibrate(outputs[o[:600]]).predict(outputs[o[600:]])) for o in orders]
+        rows = [[0, *np.mean([(each.coverage, each.mean_size) for each in plain], axis=0), 1]]
+        return {"rows": rows + [[p.rho, p.coverage, p.mean_size, p.passes] for p in points]}
+
+    header = ["r/sigma (0: plain sets)", "coverage", "size", "passes"]
+    print_table("1,000 classes", header, cached("imagenet-certified", compute)["rows"])
+
+
+def speed():
+    rows = []
+    for name in DATA_SETS:
+        model, (_, _, images, labels) = model_for(name, "l2"), images_of(name)
+
+        def rscp_loop(model=model, images=images):
+            with torch.no_grad():
+                for image in torch.from_numpy(images[:16]) / 255:
+                    noisy = image + 0.25 * torch.randn(256, *image.shape)
+                    model.module(model.preprocessing.normalise(noisy)).softmax(1).mean(0)
+
+        theirs = best_time(rscp_loop, 2) / 16
+        for rho in RATIOS:
+            made = []
+
+            def certify(rho=rho, model=model, images=images, labels=labels, made=made):
+                made.append(
+                    cs.certify(
+                        model, images[:1000], cs.Threat(radius=rho / 4), labels=labels[:1000], sigma=0.25
+                    )
+                )
+
+            calibrating = best_time(certify, 1) / 1000
+            predicting = best_time(lambda: made[0].predict(model, images[1000:]), 2) / len(images[1000:])  # noqa: B023
+            ratios = [f"{theirs / ours:.0f}" for ours in (calibrating, predicting)]
+            rows.append([name, f"{rho:g}", f"{1000 * theirs:.0f}", made[0].rule.draws, *ratios])
+    header = [
+        "data",
+        "r/sigma",
+        "RSCP loop, ms an image",
+        "draws",
+        "calibration, times as fast",
+        "prediction",
+    ]
+    print_table("Speed", header, rows)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (sizes, gains, attack, imagenet, speed)}
+    for chosen in sys.argv[1:] or parts:
+        parts[chosen]()

@@ -1,0 +1,80 @@
+"""The command line. Each command is one file, and imports what is heavy only when it runs."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import coverset as cs
+from coverset.cli import (
+    calibrate,
+    certify,
+    demo,
+    estimate_noise,
+    evaluate,
+    infer,
+    inspect,
+    predict,
+    stress,
+    sweep,
+    train,
+    train_vae,
+)
+from coverset.cli.printing import note
+
+MISTAKE = 2
+
+app = typer.Typer(
+    add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
+)
+for _module in (
+    demo,
+    infer,
+    calibrate,
+    certify,
+    predict,
+    evaluate,
+    inspect,
+    train,
+    train_vae,
+    estimate_noise,
+    sweep,
+    stress,
+):
+    app.command(_module.__name__.rpartition(".")[2].replace("_", "-"))(_module.run)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    """Prediction sets that hold an image's true class at a chosen rate. Start with: coverset demo"""
+    if version or context.invoked_subcommand is None:
+        print(f"coverset {cs.__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. A user's mistake gets one line, not a traceback."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", cs.CoversetWarning)
+        warnings.showwarning = lambda message, *_, **__: note(str(message), "warning")
+        try:
+            return app(arguments, prog_name="coverset", standalone_mode=False) or 0
+        except typer.TyperException as error:
+            note(f"{error.format_message()} See --help.", "error")
+        except cs.CoversetError as error:
+            note(str(error), "error")
+        except BrokenPipeError:  # as under `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 0
+        except OSError as error:
+            note(f"{error.filename or 'A file'}: {error.strerror or error}. Fix that and run again.", "error")
+        except (KeyboardInterrupt, typer.Abort):
+            return 130
+    return MISTAKE

@@ -1,0 +1,64 @@
+"""Figures go to standard output, as text or JSON. Everything else goes to standard error."""
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import typer
+
+from coverset.core.sets import NO_DATA, Guarantee
+
+SOME_IMAGES_FAILED = 3
+
+
+def _printable(text: str) -> str:
+    """File and class names must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def note(message: str, kind: str = "") -> None:
+    print(f"{kind}: " * bool(kind) + _printable(message), file=sys.stderr)
+
+
+def say(*lines: object) -> None:
+    for line in lines:
+        print(_printable(str(line)))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Guarantee):
+        return asdict(value) | {"text": str(value)}
+    if hasattr(value, "__dataclass_fields__"):
+        value = {name: getattr(value, name) for name in value.__dataclass_fields__}
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value  # JSON has no infinity
+
+
+def print_json(figures: Any) -> None:
+    print(json.dumps(_plain(figures), indent=2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Iterable[Any]], most: int = 40) -> None:
+    body = [
+        [f"{cell:.3f}" if isinstance(cell, float) else "" if cell is None else str(cell) for cell in row]
+        for row in rows
+    ]
+    lines = [list(header), *body[:most]]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for first, *rest in lines:
+        say("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip())
+    if len(body) > most:
+        say(f"... and {len(body) - most} more rows; --json gives them all.")
+
+
+def exit_if_failed(skipped: Mapping[str, str]) -> None:
+    """The images were named in a warning. The exit status lets a script notice."""
+    if any(reason != NO_DATA for reason in skipped.values()):
+        raise typer.Exit(SOME_IMAGES_FAILED)

@@ -1,0 +1,55 @@
+from typing import Annotated
+
+from typer import Option
+
+import coverset as cs
+from coverset.cli import options as o
+from coverset.cli.printing import print_json, print_table, say
+
+
+def run(
+    images: o.LabelledImages,
+    model: o.Model,
+    radius: o.Radius,
+    bands: o.Bands = None,
+    kind: o.Kind = "l2",
+    region: o.Region = None,
+    per_band: o.PerBand = None,
+    radii: Annotated[
+        str | None, Option(help="Values for the largest radius. By default, half to twice --radius.")
+    ] = None,
+    sigmas: Annotated[
+        str | None, Option(help="Noise levels to try. By default, half to twice --radius.")
+    ] = None,
+    alpha: o.Alpha = 0.1,
+    by: o.By = "class",
+    draws: o.Draws = None,
+    image_bands: o.ImageBands = None,
+    scale: o.Scale = None,
+    device: o.Device = None,
+    seed: o.NoiseSeed = None,
+    json: o.Json = False,
+) -> None:
+    """Show the coverage and size of certified sets over radius and sigma."""
+    threat = cs.Threat(radius=o.amount(radius, "--radius"), per_band=per_band, **o.shape(kind, bands, region))
+    points = cs.sweep(
+        cs.load_model(model, scale=scale, device=device),
+        images,
+        threat,
+        radii=None if radii is None else o.numbers(radii, "--radii"),
+        sigmas=None if sigmas is None else o.numbers(sigmas, "--sigmas"),
+        alpha=alpha,
+        by=o.division(by),
+        draws=draws,
+        image_bands=image_bands,
+        seed=seed,
+    )
+    if json:
+        print_json({"points": points})
+        return
+    print_table(
+        ["radius", "sigma", "radius/sigma", "coverage", "mean size", "passes"],
+        [vars(p).values() for p in points],
+        len(points),
+    )
+    say("", "Coverage is on clean images. If you choose sigma from this table, certify on other images.")

@@ -1,0 +1,78 @@
+import csv
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import coverset as cs
+
+CLEAN = "id,label,Forêt,River\n007,Forêt,1.5,-0.25\n010,River,0.125,2.0\n1e3,River,-3.5,0.5\n"
+VALUES = [[1.5, -0.25], [0.125, 2], [-3.5, 0.5]]
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+INDEXED = "".join(f"{'' if row == 0 else row - 1},{line}\n" for row, line in enumerate(CLEAN.splitlines()))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode(),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("cp1252"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace(",", ", ").encode(),
+        CLEAN.replace("\n", ",,\n").encode(),
+        CLEAN.replace("id,label", "ID,Label").encode(),
+        GERMAN.encode(),
+        f"Outputs, May;;;\n;;;\n{GERMAN};;;\n\n".encode("utf-8-sig"),
+        f"Model outputs\n\n{CLEAN}".replace("\n010", "\n\n010").encode(),
+        INDEXED.encode(),
+    ],
+)
+def test_a_table_saved_any_way_reads_the_same(tmp_path, content):
+    (tmp_path / "table.csv").write_bytes(content)
+    outputs = cs.read_outputs(tmp_path / "table.csv")
+    assert (outputs.logits.tolist(), list(outputs.labels)) == (VALUES, [0, 1, 1])
+    assert (list(outputs.ids), outputs.classes) == (["007", "010", "1e3"], ("Forêt", "River"))
+
+
+def test_other_formats(tmp_path):
+    frame = pd.DataFrame(VALUES, columns=["logit_a", "logit_b"]).assign(label=[0, 1, 1], lat=48.1)
+    frame.to_parquet(tmp_path / "a.parquet")
+    frame.to_csv(tmp_path / "a.csv")
+    np.savez(tmp_path / "a.npz", logits=VALUES, labels=["a", "b", "b"], classes=["a", "b"])
+    for name in ("a.parquet", "a.csv", "a.npz"):
+        outputs = cs.read_outputs(tmp_path / name)
+        assert (outputs.logits.tolist(), list(outputs.labels), outputs.classes) == (
+            VALUES,
+            [0, 1, 1],
+            ("a", "b"),
+        )
+    np.savetxt(tmp_path / "bare.csv", VALUES, delimiter=",")
+    assert cs.read_outputs(tmp_path / "bare.csv").logits.tolist() == VALUES
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("0.125", ""), "'Forêt' should hold numbers, but data row 2 is blank"),
+        (CLEAN.replace("0.125", "n/a"), "data row 2 holds 'n/a'"),
+        (CLEAN.replace("0.125", "0,125"), "Expected 4 columns, got 5"),
+        (CLEAN.replace("010,River", "010,Lake"), "match no class: 'Lake'"),
+        ("", "empty"),
+    ],
+)
+def test_a_faulty_table_says_where(tmp_path, content, message):
+    (tmp_path / "table.csv").write_text(content)
+    with pytest.raises(cs.CoversetError, match=message):
+        cs.calibrate(cs.read_outputs(tmp_path / "table.csv"))
+
+
+def test_names_stay_text_in_the_sets_file(tmp_path):
+    outputs = cs.Outputs(
+        [[9, 0], [0, 9]] * 5, ids=["=1+1", 'a,"b"'] * 5, labels=[0, 1] * 5, classes=["@x", "a|b"]
+    )
+    cs.write_sets(cs.calibrate(outputs).predict(outputs), tmp_path / "sets.csv")
+    with (tmp_path / "sets.csv").open() as file:
+        rows = list(csv.reader(file))
+    assert rows[1:3] == [["'=1+1", "'@x", "1", "exact", ""], ['a,"b"', "a\\|b", "1", "exact", ""]]
