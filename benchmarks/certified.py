@@ -19,7 +19,7 @@ from coverset.robust.tuning import with_reference
 from coverset.vision.attack import Attacker
 from coverset.vision.faults import Seeds
 from coverset.vision.inference import reader_for
-from coverset.vision.reading import map_chunks
+from coverset.vision.loop import map_chunks
 from coverset.vision.smoothing import Smoother
 
 ALPHA, SIDE, SPLITS, RATIOS = 0.1, 64, 50, (0.5, 1.0, 2.0)

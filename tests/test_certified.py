@@ -241,3 +241,12 @@ def test_a_certificate_refuses_another_model_and_adaptation(cert):
         cert.predict(MODEL, tiles(3)[0])
     with pytest.raises(cs.CoversetError, match="void the certificate"):
         cert.adapt(np.zeros((50, 3)))
+
+
+def test_a_radius_far_past_sigma_gets_more_draws_or_a_warning():
+    images, labels = tiles(90, side=2)
+    options = {"labels": labels, "sigma": 0.02, "seed": 0}
+    cert = cs.certify(TILE_MODEL, images, OFFSET.scaled(1 / 3), **options)
+    assert cert.rule.draws > 32 and np.isfinite(cert.thresholds).all()
+    with pytest.warns(cs.CoversetWarning, match="7.5 times sigma|too large for useful"):
+        assert np.isinf(cs.certify(TILE_MODEL, images, OFFSET, **options).thresholds).all()

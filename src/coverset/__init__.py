@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from coverset.core.calibration import Calibration, calibrate
-from coverset.core.errors import CoversetError, CoversetWarning
+from coverset.core.errors import CoversetError, CoversetWarning, explaining_imports
 from coverset.core.metrics import Evaluation, evaluate
 from coverset.core.outputs import Outputs
 from coverset.core.scores import Score
@@ -35,6 +35,13 @@ __version__ = "0.1.0"
 # Loaded on first use, so that `import coverset` costs no more than NumPy.
 _LAZY = {
     "Certificate": "robust.certificate",
+    "ConformalClassifier": "estimator",
+    "Journal": "io.journal",
+    "Scene": "io.scenes",
+    "map_pixels": "io.maps",
+    "minimise_entropy": "vision.norm_layers",
+    "read_pixels": "io.maps",
+    "write_map": "io.maps",
     "Model": "vision.model",
     "Noise": "robust.threat",
     "Threat": "robust.threat",
@@ -71,7 +78,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'coverset' has no attribute {name!r}")
-    return getattr(import_module(f"coverset.{_LAZY[name]}"), name)
+    with explaining_imports():
+        return getattr(import_module(f"coverset.{_LAZY[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 import coverset as cs
-from coverset.core.errors import require_extra
 from coverset.report.figures import outcome_maps, save_figure
 
 ALPHA = 0.1
@@ -64,7 +63,6 @@ def _patches() -> tuple[np.ndarray, np.ndarray, np.ndarray, tuple[int, int]]:
 
 
 def run(figure: Path, *, seed: int = 0, announce: Callable[[str], None] = print) -> Result:
-    require_extra("demo", "tensorly", "torch", "timm")
     patches, labels, places, shape = _patches()
     # A random split of pixels makes calibration and test pixels exchangeable, though patches overlap.
     train, calibration, test = np.split(np.random.default_rng(seed).permutation(len(labels)), [1500, 4000])

@@ -24,6 +24,7 @@ from coverset.cli import (
     train_vae,
 )
 from coverset.cli.printing import note
+from coverset.core.errors import explaining_imports
 
 MISTAKE = 2
 
@@ -65,7 +66,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         warnings.simplefilter("default", cs.CoversetWarning)
         warnings.showwarning = lambda message, *_, **__: note(str(message), "warning")
         try:
-            return app(arguments, prog_name="coverset", standalone_mode=False) or 0
+            with explaining_imports():
+                return app(arguments, prog_name="coverset", standalone_mode=False) or 0
         except typer.TyperException as error:
             note(f"{error.format_message()} See --help.", "error")
         except cs.CoversetError as error:

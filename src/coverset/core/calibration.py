@@ -13,7 +13,7 @@ from coverset.core.errors import CoversetError, check_count
 from coverset.core.inputs import as_array, as_names, as_weights, frozen
 from coverset.core.outputs import Outputs, as_outputs, check_same_classes, unseen_rows
 from coverset.core.partition import Partition, divide, read_by
-from coverset.core.provenance import AddedNoise, ModelRecord, check_same_units
+from coverset.core.provenance import Assumption, ModelRecord, check_same_units
 from coverset.core.rows import Rows, guess_kind
 from coverset.core.scores import Score
 from coverset.core.sets import Guarantee, PredictionSets, fill_empty, scope
@@ -45,7 +45,8 @@ class Calibration:
     model: ModelRecord | None = None
     vae: ModelRecord | None = None
     value_range: tuple[float, float] | None = None
-    added_noise: AddedNoise | None = None
+    image_size: tuple[int, int] | None = None
+    assumption: Assumption | None = None
     adaptation: Adaptation | None = None
 
     @property
@@ -68,9 +69,10 @@ class Calibration:
         assumes = "This assumes that new images are drawn in the same way as the calibration images"
         if self.weights is not None:
             assumes += ", except that each is as much likelier among the new images as its weight says"
-        if noise := self.added_noise:
-            assumes += f", and carry {noise.description}" + ", a level that was estimated" * noise.estimated
-        return Guarantee("estimated" if noise and noise.estimated else "exact", level, whom, f"{assumes}.")
+        extra = self.assumption or Assumption("")
+        return Guarantee(
+            "estimated" if extra.estimated else "exact", level, whom, f"{assumes}. {extra.text}".strip()
+        )
 
     def with_alpha(self, alpha: float) -> "Calibration":
         """The same calibration at another miss rate."""
@@ -93,13 +95,17 @@ class Calibration:
         table_rows = self.partition.rows_for(groups, new.groups, n)
         masses = self._own_masses(new, weights)
         mask, top = np.empty((n, width), dtype=bool), np.empty(n, dtype=np.int64)
-        step = max(1, _LIMITS_AT_ONCE // self.partition.shape[1] if masses is not None else n)
+        scale = self.adaptation.scale(new.signals) if self.adaptation and self.adaptation.scale else None
+        per_image = masses is not None or scale is not None
+        step = max(1, _LIMITS_AT_ONCE // self.partition.shape[1] if per_image else n)
         for start in range(0, n, step):
             part = slice(start, start + step)
             table, picks = self._table, None if table_rows is None else table_rows[part]
             if masses is not None:
                 table = self._weighted_limits(picks, masses[part])
-                picks = np.arange(len(table))
+            elif scale is not None:
+                table = table[[0] if picks is None else picks] * scale[part, None]
+            picks = np.arange(len(table)) if per_image else picks
             self._keep(new.logits[part], start, table, picks, mask[part], top[part])
         if not self.allow_empty:
             fill_empty(mask, top)
@@ -180,13 +186,8 @@ class Calibration:
                     "This calibration is weighted, so give each new image's weight as weights=."
                 )
             return as_weights([] if weights is None else weights, len(new))
-        if self.adaptation and (signal := self.adaptation.weight_signal):
-            if signal not in new.signals:
-                raise CoversetError(
-                    f"{self.adaptation.method} needs each image's {signal} signal. "
-                    "Predict on Outputs made as for adapt, not on bare logits."
-                )
-            return as_weights(new.signals[signal], len(new))
+        if self.adaptation and self.adaptation.own_weight:
+            return as_weights(self.adaptation.own_weight(new.signals), len(new))
         return None
 
     @cached_property
@@ -201,8 +202,11 @@ class Calibration:
     def _table(self) -> np.ndarray:
         """The thresholds, and a last row of +inf for groups that were never calibrated."""
         height, width = self.partition.shape
-        table = np.full((height + 1, width), np.inf)
-        if self.score.name == "naive":
+        given = self.adaptation.thresholds if self.adaptation else None
+        table = np.full((height + 1, width if given is None else given.shape[1]), np.inf)
+        if given is not None:
+            table[:-1] = given
+        elif self.score.name == "naive":
             table[:] = 1 - self.alpha - 1e-6  # 0.7 + 0.2 reaches 0.9, whatever float32 makes of it
         else:
             usual_mass = 1.0 if self._masses is None else self._masses.mean()
@@ -289,10 +293,15 @@ def calibrate(
         members, masses = (column if column is None else column[unseen] for column in (members, masses))
 
     kind = data.kind or guess_kind(data.logits)
-    scores = np.empty(len(data))
+    scores, top, doubt = (np.empty(len(data), dtype) for dtype in (np.float64, np.int32, np.float32))
 
     def score_block(block: slice) -> None:
-        scores[block] = score.of_labels(Rows(data.logits[block], kind, block.start), truth[block], seed)
+        rows = Rows(data.logits[block], kind, block.start)
+        scores[block], top[block], doubt[block] = (
+            score.of_labels(rows, truth[block], seed),
+            rows.top,
+            rows.doubt,
+        )
 
     for_each_block(score_block, *data.logits.shape)
     partition, cells = divide(data.classes, truth, by_class, members)
@@ -308,11 +317,14 @@ def calibrate(
         seed=int(seed),
         kind=kind,
         columns=data.logits.shape[1],
-        signals={name: frozen(signal) for name, signal in data.signals.items()},
+        signals={
+            name: frozen(signal) for name, signal in (data.signals | {"top": top, "doubt": doubt}).items()
+        },
         model=data.model,
         vae=data.vae,
         value_range=data.value_range,
-        added_noise=data.added_noise,
+        image_size=data.image_size,
+        assumption=data.assumption,
     )
     calibration._warn_if_short()
     return calibration

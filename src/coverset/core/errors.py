@@ -1,8 +1,8 @@
 """What coverset raises and warns with, and the phrases that its messages share."""
 
 import warnings
-from collections.abc import Collection, Iterable
-from importlib.util import find_spec
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 
 
@@ -29,11 +29,26 @@ def listing(items: Iterable[object], most: int = 6) -> str:
     return ", ".join(names[:most]) + rest
 
 
-def require_extra(extra: str, *modules: str) -> None:
-    if missing := [module for module in modules if find_spec(module) is None]:
-        raise MissingExtraError(
-            f"This needs {listing(missing)}. In your clone of coverset, run: pip install '.[{extra}]'"
-        )
+_EXTRAS = {
+    "vision": ("torch", "timm", "safetensors", "PIL", "rasterio", "skimage", "pywt"),
+    "onnx": ("onnxruntime",),
+    "hf": ("transformers",),
+    "demo": ("tensorly",),
+}
+
+
+@contextmanager
+def explaining_imports() -> Iterator[None]:
+    """Turn the absence of an optional dependency into the command that installs it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        module = (error.name or "").partition(".")[0]
+        for extra in (extra for extra, modules in _EXTRAS.items() if module in modules):
+            raise MissingExtraError(
+                f"This needs {module}. In your clone of coverset, run: pip install '.[{extra}]'"
+            ) from None
+        raise
 
 
 def check_choice(what: str, value: object, choices: Collection[str]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, check_choice, warn
 from coverset.core.inputs import as_array, as_names
-from coverset.core.provenance import AddedNoise, ModelRecord
+from coverset.core.provenance import Assumption, ModelRecord
 
 MOST_CLASSES = 1_000_000
 
@@ -42,7 +42,8 @@ class Outputs:
     model: ModelRecord | None = None
     vae: ModelRecord | None = None
     value_range: tuple[float, float] | None = None
-    added_noise: AddedNoise | None = None
+    image_size: tuple[int, int] | None = None
+    assumption: Assumption | None = None
     why_unlabelled: str | None = None
 
     def __post_init__(self) -> None:

@@ -1,6 +1,6 @@
 """Which model made some outputs, so that a calibration is applied to that model alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from coverset.core.errors import CoversetError
@@ -14,6 +14,10 @@ class ModelRecord:
     source: str | None
     precision: str
     preprocessing: dict[str, Any]
+    # What the user told `load_model` beside the source.
+    settings: dict[str, Any] = field(default_factory=dict)
+    # How a copy of the network was fitted to the images that it then ran on, if it was.
+    tuned_by: str | None = None
 
     def __str__(self) -> str:
         return f"{self.source or 'a torch module'} (fingerprint {self.fingerprint[:12]})"
@@ -38,11 +42,11 @@ class ModelRecord:
 
 
 @dataclass(frozen=True)
-class AddedNoise:
-    """Random noise that was added to images, to match the noise of new ones."""
+class Assumption:
+    """A sentence that a guarantee must add, because of how its calibration images came about."""
 
-    description: str
-    estimated: bool
+    text: str
+    estimated: bool = False
 
 
 def check_same_units(expected: tuple[float, float], found: tuple[float, float], what: str) -> None:

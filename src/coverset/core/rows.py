@@ -71,6 +71,11 @@ class Rows:
                 f"least value is {values[row].min():.4g}. Give logits or probabilities throughout."
             )
 
+    @property
+    def doubt(self) -> np.ndarray:
+        """-log of the top probability (r,)."""
+        return self.surprise(self.peak)[:, 0]
+
     def of_class(self, labels: np.ndarray) -> np.ndarray:
         return self.values[self.index, labels][:, None]
 

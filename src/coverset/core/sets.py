@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,6 +12,8 @@ Kind = Literal["exact", "certified", "estimated"]
 
 # The reason recorded for a tile without one valid pixel. Unlike other reasons, it is no failure.
 NO_DATA = "no valid pixels"
+
+COLUMNS = ("id", "classes", "size", "guarantee", "note")
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,21 @@ class PredictionSets:
 
     def __iter__(self) -> Iterator[list[str]]:
         return (self[row] for row in range(len(self)))
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        """A dict of `COLUMNS` for each image, and then for each skipped one."""
+        for row, (name, kept) in enumerate(zip(self.ids.tolist(), self, strict=True)):
+            missing = 0 if self.nodata is None else self.nodata[row]
+            note = f"{100 * missing:.3g}% of the values were nodata and were filled in" if missing else ""
+            yield dict(zip(COLUMNS, (name, kept, len(kept), self.guarantee.kind, note), strict=True))
+        for name, reason in self.skipped.items():
+            yield dict(zip(COLUMNS, (name, None, None, None, f"no set: {reason}"), strict=True))
+
+    def to_pandas(self) -> Any:
+        """`records` as a data frame. It needs pandas."""
+        import pandas
+
+        return pandas.DataFrame(self.records(), columns=COLUMNS).astype({"size": "Int64"})
 
     def __repr__(self) -> str:
         size = f", mean size {self.sizes.mean():.2f}" if len(self) else ""

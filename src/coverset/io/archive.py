@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from coverset.core.adaptation import Adaptation
+from coverset.core.adaptation import Adaptation, PerImage
 from coverset.core.calibration import Calibration
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
 from coverset.core.outputs import Outputs
 from coverset.core.partition import Partition
-from coverset.core.provenance import AddedNoise, ModelRecord
+from coverset.core.provenance import Assumption, ModelRecord
 from coverset.core.scores import Score
 from coverset.io.atomic import PathLike, existing_file, replacing
 from coverset.robust.certificate import Certificate
@@ -31,7 +31,18 @@ _HEADER = "coverset.json"
 _SAVEABLE = (Calibration, Certificate, Outputs)
 _RECORDS = {
     record.__name__: record
-    for record in (*_SAVEABLE, Adaptation, AddedNoise, ModelRecord, Noise, Partition, Rule, Score, Threat)
+    for record in (
+        *_SAVEABLE,
+        Adaptation,
+        Assumption,
+        ModelRecord,
+        Noise,
+        Partition,
+        PerImage,
+        Rule,
+        Score,
+        Threat,
+    )
 }
 
 

@@ -72,16 +72,16 @@ def from_photo(image: Image.Image, count: int | None) -> Picture:
 
 def from_array(values: Any, count: int | None) -> Picture:
     """An array (bands, h, w) or (h, w). Bands may come last where `count` shows that they do."""
-    masked = np.ma.getmaskarray(values) if isinstance(values, np.ma.MaskedArray) else None
-    pixels = as_array(values if masked is None else values.data, "pixels")
+    masked = np.ma.getmask(values)
+    pixels = as_array(values.data if isinstance(values, np.ma.MaskedArray) else values, "pixels")
     if pixels.ndim not in (2, 3) or pixels.size == 0:
         raise CoversetError(f"An image must have shape (bands, height, width), not {pixels.shape}.")
     _check_size(*pixels.shape)
-    eight_bit = pixels.dtype == np.uint8
+    eight_bit, fractional = pixels.dtype == np.uint8, pixels.dtype.kind == "f"
     pixels = np.array(pixels, dtype=np.uint8 if eight_bit else np.float32)
-    if masked is not None and masked.any():
+    if masked.any():
         pixels = np.where(masked, np.float32("nan"), pixels / np.float32(255 if eight_bit else 1))
-    if not eight_bit:
+    if fractional:
         pixels[np.isinf(pixels)] = np.nan
     if pixels.ndim == 2:
         pixels = pixels[None]
@@ -90,32 +90,46 @@ def from_array(values: Any, count: int | None) -> Picture:
     return Picture(pixels, eight_bit=eight_bit)
 
 
-def _read_raster(path: Path, driver: str, count: int | None) -> Picture:
+def open_raster(path: Path, driver: str | None = None) -> Any:
     import rasterio
 
     warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
-    # A fixed driver keeps a disguised VRT from opening other files. Listing the folder for side files
-    # at each open would make a job quadratic in its number of tiles.
-    with (
-        rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE"),
-        rasterio.open(path.absolute(), driver=driver) as raster,
-    ):
-        _check_size(raster.width, raster.height, raster.count)
-        roles = tuple(role.name for role in raster.colorinterp)
+    # A fixed driver keeps a VRT that is disguised as a tile from opening other files. Listing the folder
+    # for side files at each open would make a job quadratic in its number of tiles.
+    driver = driver or ("VRT" if path.suffix.lower() == ".vrt" else "GTiff")
+    with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE"):
+        return rasterio.open(path.absolute(), driver=driver)
+
+
+class RasterBands:
+    """Which of a raster's bands are data, and what they are called. `count` is as for `read_picture`."""
+
+    def __init__(self, raster: Any, count: int | None) -> None:
+        self._raster, roles = raster, tuple(role.name for role in raster.colorinterp)
         has_alpha = roles[-1] == "alpha" and raster.count != count
-        coloured = roles[: len(roles) - has_alpha] in (RGB, ("gray",), ("palette",))
-        names = _described_bands(raster.descriptions[: len(roles) - has_alpha])
-        ordinary = coloured and not names and raster.crs is None and raster.nodata is None
-        if ordinary and raster.dtypes[0] == "uint8":
-            with Image.open(path, formats=_PHOTO_FORMATS) as image:
-                return from_photo(image, count)
-        # GDAL takes the fourth 8-bit band for alpha. To a model of four bands it is data, not a mask.
-        alpha_is_data = roles[-1] == "alpha" and not has_alpha and raster.nodata is None
-        values = raster.read(raster.indexes[: len(roles) - has_alpha], masked=not alpha_is_data)
-        if roles[0] == "palette":
+        self._roles = roles[: len(roles) - has_alpha]
+        self.names = _described_bands(raster.descriptions[: len(self._roles)])
+        self.photo = self._roles in (RGB, ("gray",), ("palette",)) and not self.names
+        # GDAL takes a fourth 8-bit band for alpha. To a model of four bands it is data, not a mask.
+        self._masked = has_alpha or roles[-1] != "alpha" or raster.nodata is not None
+
+    def read(self, window: Any = None) -> Picture:
+        raster = self._raster
+        values = raster.read(raster.indexes[: len(self._roles)], window=window, masked=self._masked)
+        if self._roles == ("palette",):
             colours = np.array([colour[:3] for colour in raster.colormap(1).values()], dtype=np.uint8)
             values = np.ma.array(colours.T[:, values.data[0]], mask=np.ma.getmaskarray(values).repeat(3, 0))
-    return replace(from_array(values, None), names=names, photo=coloured and not names)
+        return replace(from_array(values, None), names=self.names, photo=self.photo)
+
+
+def _read_raster(path: Path, driver: str, count: int | None) -> Picture:
+    with open_raster(path, driver) as raster:
+        _check_size(raster.width, raster.height, raster.count)
+        bands = RasterBands(raster, count)
+        if bands.photo and raster.crs is None and raster.nodata is None and raster.dtypes[0] == "uint8":
+            with Image.open(path, formats=_PHOTO_FORMATS) as image:
+                return from_photo(image, count)
+        return bands.read()
 
 
 def _described_bands(descriptions: tuple[str | None, ...]) -> tuple[str, ...] | None:

@@ -1,49 +1,50 @@
 """Write prediction sets as a table."""
 
 import csv
+import json
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from coverset.core.errors import CoversetError
-from coverset.core.sets import PredictionSets
+from coverset.core.sets import COLUMNS, PredictionSets
 from coverset.io.atomic import PathLike, replacing
 
-COLUMNS = ("id", "classes", "size", "guarantee", "note")
 
-
-def check_sets_path(path: PathLike) -> None:
-    if Path(path).suffix.lower() != ".csv":
-        raise CoversetError(f"Sets are written as CSV, so the file name must end in .csv, not {path}.")
+def check_sets_path(path: PathLike) -> str:
+    if (suffix := Path(path).suffix.lower()) not in (".csv", ".jsonl", ".parquet"):
+        raise CoversetError(
+            f"The sets' file must end in .csv, .jsonl or .parquet (or .tif for a map), not {path}."
+        )
+    return suffix
 
 
 def write_sets(sets: PredictionSets, path: PathLike) -> None:
-    """Write one CSV row an image, skipped ones included. Class names are joined by "|"."""
-    check_sets_path(path)
-    with (
-        replacing(path) as partial,
-        partial.open("w", encoding="utf-8", errors="replace", newline="") as file,
-    ):
-        write_csv(sets, file)
+    """Write one row an image, skipped ones included, as CSV, JSON Lines or Parquet. See docs/formats.md."""
+    suffix = check_sets_path(path)
+    with replacing(path) as partial:
+        if suffix == ".parquet":
+            import pyarrow as pa
+            import pyarrow.parquet
+
+            types = (pa.string(), pa.list_(pa.string()), pa.int32(), pa.string(), pa.string())
+            schema = pa.schema(zip(COLUMNS, types, strict=True), {"guarantee": str(sets.guarantee)})
+            pyarrow.parquet.write_table(pa.Table.from_pylist(list(sets.records()), schema), partial)
+            return
+        with partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
+            if suffix == ".csv":
+                write_csv(sets, file)
+            else:
+                file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in sets.records())
 
 
 def write_csv(sets: PredictionSets, file: TextIO) -> None:
     writer = csv.writer(file)
     writer.writerow(COLUMNS)
-    for row in _rows(sets):
+    for row in sets.records():
         names = "|".join(name.replace("\\", "\\\\").replace("|", "\\|") for name in row["classes"] or ())
         row |= {"id": _inert(row["id"]), "classes": _inert(names), "note": _inert(row["note"])}
         writer.writerow(row.values())
-
-
-def _rows(sets: PredictionSets) -> Iterator[dict[str, Any]]:
-    for row, (name, kept) in enumerate(zip(sets.ids.tolist(), sets, strict=True)):
-        missing = 0 if sets.nodata is None else sets.nodata[row]
-        note = f"{100 * missing:.3g}% of the values were nodata and were filled in" if missing else ""
-        yield dict(zip(COLUMNS, (name, kept, len(kept), sets.guarantee.kind, note), strict=True))
-    for name, reason in sets.skipped.items():
-        yield dict(zip(COLUMNS, (name, None, None, None, f"no set: {reason}"), strict=True))
 
 
 def _inert(text: str) -> str:

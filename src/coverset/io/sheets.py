@@ -14,10 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
+import python_calamine
 
 from coverset.core.errors import CoversetError
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
+SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
 _NUMBER = re.compile(r"[+\u2212-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf)", re.IGNORECASE)
 _SAMPLE_LINES = 40
 _SAMPLE_WIDTH = 400
@@ -45,6 +46,11 @@ class Sheet:
         cells = pc.utf8_trim_whitespace(self.columns[column].cast(pa.string())).fill_null("")
         return np.array(cells.to_pylist(), dtype=str)
 
+    def has_numbers(self, column: int) -> bool:
+        """False for a column of remarks, which has text and no number near its top."""
+        cells = [str(cell).strip() for cell in self.columns[column][:_SAMPLE_LINES].to_pylist()]
+        return not cells or any(_NUMBER.fullmatch(cell) or cell.lower() == "nan" for cell in cells)
+
     def numbers(self, column: int) -> np.ndarray:
         cells = self.columns[column]
         try:
@@ -69,30 +75,55 @@ def read_sheet(path: Path) -> Sheet:
         if path.suffix.lower() == ".parquet":
             table = pyarrow.parquet.read_table(path)
             return Sheet(path, table.column_names, table.columns)
-        return _read_text(path)
-    except (pa.ArrowException, csv.Error) as error:
+        return _parse(path, *(_workbook_text(path) if path.suffix.lower() == ".xlsx" else _file_text(path)))
+    except (pa.ArrowException, csv.Error, python_calamine.CalamineError) as error:
         cause = " ".join(str(error).split())[:200]
         raise CoversetError(
             f"{path} cannot be read as a table: {cause}. Fix that, or export it again."
         ) from None
 
 
-def _read_text(path: Path) -> Sheet:
+def _workbook_text(path: Path) -> tuple[str, str]:
+    """The one sheet that has anything in it as CSV, so that it is then read as any other table is."""
+    with python_calamine.CalamineWorkbook.from_path(path) as book:
+        filled = [sheet for sheet in map(book.get_sheet_by_name, book.sheet_names) if sheet.height]
+        if len(filled) != 1:
+            names = ", ".join(sheet.name for sheet in filled) or "none"
+            raise CoversetError(
+                f"{path} must have one sheet with data, but has {names}. Save that sheet alone."
+            )
+        text = io.StringIO()
+        for row in filled[0].iter_rows():
+            csv.writer(text).writerow(
+                int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in row
+            )
+    return text.getvalue(), ","
+
+
+def _first_lines(text: str) -> list[str]:
+    return [line.group() for line in itertools.islice(re.finditer(r"[^\r\n]+", text), _SAMPLE_LINES)]
+
+
+def _file_text(path: Path) -> tuple[str, str]:
+    """A file's text and its delimiter."""
     decoded = charset_normalizer.from_path(
         path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
     ).best()
     if decoded is None or not str(decoded).strip():
         raise CoversetError(f"{path} is empty or is not text. Save the table as UTF-8 CSV.")
     text = str(decoded).lstrip("\ufeff")
-    lines = [line.group() for line in itertools.islice(re.finditer(r"[^\r\n]+", text), _SAMPLE_LINES)]
+    lines = _first_lines(text)
     # The later half has no title in it, and short lines keep the detector quick on wide tables.
     sample = "\n".join(line[:_SAMPLE_WIDTH] for line in lines[len(lines) // 2 :])
     dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
-    delimiter = (dialect and dialect.delimiter) or ","
+    return text, (dialect and dialect.delimiter) or ","
 
+
+def _parse(path: Path, text: str, delimiter: str) -> Sheet:
+    lines = _first_lines(text)
     rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter)]
     filled = [sum(map(bool, row)) for row in rows]
-    start = next(place for place, count in enumerate(filled) if count > max(filled) // 2)
+    start = next((place for place, count in enumerate(filled) if count > max(filled) // 2), 0)
     first = rows[start]
     headed = not all(_NUMBER.fullmatch(cell) for cell in first) or (
         len(first) > 1 and first == [str(place) for place in range(len(first))]

@@ -34,6 +34,10 @@ class Source:
     def read(self, index: int, count: int | None) -> Picture:
         raise NotImplementedError
 
+    def stamp(self, indices: Sequence[int]) -> str:
+        """Text that changes if these images do."""
+        return str([self.read(index, None).digest() for index in indices])
+
     def raw_labels(self) -> Sequence[Any]:
         """Each image's label, as given."""
         raise CoversetError("These images have no labels. Give labels=, or a folder with a folder a class.")
@@ -51,6 +55,17 @@ class Files(Source):
 
     def read(self, index: int, count: int | None) -> Picture:
         return read_picture(self.paths[index], count)
+
+    def stamp(self, indices: Sequence[int]) -> str:
+        return str([file_stamp(self.paths[index]) for index in indices])
+
+
+def file_stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:  # reported when it is read
+        return None
+    return status.st_size, status.st_mtime_ns
 
 
 class Folder(Files):
@@ -194,6 +209,9 @@ class Labelled(Source):
 
     def read(self, index: int, count: int | None) -> Picture:
         return self._source.read(index, count)
+
+    def stamp(self, indices: Sequence[int]) -> str:
+        return self._source.stamp(indices)
 
     def raw_labels(self) -> Sequence[Any]:
         return self._labels.tolist()

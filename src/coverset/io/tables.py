@@ -120,7 +120,11 @@ def from_sheet(sheet: Sheet, classes: Any, known: Classes | None) -> Outputs:
 
 def _output_columns(sheet: Sheet, taken: set[int | None]) -> dict[int, str]:
     """Each output column's class name. If some headers say what they are, the others are not outputs."""
-    rest = {place: header for place, header in enumerate(sheet.headers) if place not in taken}
+    rest = {
+        place: header
+        for place, header in enumerate(sheet.headers)
+        if place not in taken and sheet.has_numbers(place)
+    }
     marked: dict[str, dict[int, str]] = {}
     for place, header in rest.items():
         if prefix := _OUTPUT_PREFIX.match(header):

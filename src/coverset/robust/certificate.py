@@ -112,6 +112,7 @@ class Certificate:
         groups: Any = None,
         image_bands: Any = None,
         seed: int | None = None,
+        journal: Any = None,
     ) -> PredictionSets:
         """Certified sets for `images`, from a few noisy passes of `model` each.
 
@@ -122,7 +123,7 @@ class Certificate:
             raise CoversetError("Certified sets need the images, not outputs: call predict(model, images).")
         from coverset.vision.certified import predict
 
-        return predict(self, model, images, groups, image_bands, seed)
+        return predict(self, model, images, groups, image_bands, seed, journal)
 
     def adapt(self, *_: Any, **__: Any) -> NoReturn:
         raise CoversetError("Adapting would void the certificate. Adapt its plain calibration, cert.plain.")

@@ -16,7 +16,7 @@ from coverset.core.threshold import images_needed, threshold
 from coverset.robust import votes
 from coverset.robust.votes import Draw
 
-MOST_DRAWS = 4096
+MOST_DRAWS, _MOST_DEFAULT_DRAWS = 4096, 1024
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "votes": {"draws": 32, "max_passes": 15, "lead": 2},
     "rscp": {"draws": 256},
@@ -82,6 +82,13 @@ class Rule:
     def passes(self) -> int:
         """The most passes that a new image can take."""
         return self.max_passes or self.draws
+
+    def with_enough_draws(self, rho: float, alpha: float) -> "Rule":
+        """Double the draws until a unanimous image costs little. Far past rho = 2, few draws prove nothing."""
+        rule = self
+        while rule.draws < _MOST_DEFAULT_DRAWS and rule._table(rho)[-1] > alpha / 20:
+            rule = replace(rule, draws=2 * rule.draws)
+        return rule if rule._table(rho)[-1] < alpha else self
 
     def images_needed(self, rho: np.ndarray, alpha: float) -> np.ndarray:
         """For each rho, the fewest images that can give a finite threshold."""

@@ -12,7 +12,7 @@ from coverset.robust.methods import Rule, replay
 from coverset.robust.threat import Threat
 
 # Radius over sigma. Small ratios blur the image; large ones widen the thresholds.
-_RATIOS = (0.125, 0.25, 0.5, 1.0, 1.5, 2.0, 3.0)
+_RATIOS = (0.125, 0.25, 0.5, 1.0, 1.5, 2.0)
 _MOST_TUNED_DRAWS = 128
 # Twice the draws must shrink the sets by this share.
 _WORTH_DRAWS = 0.03

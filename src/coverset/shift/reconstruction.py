@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from coverset.core.adaptation import Adaptation
+from coverset.core.adaptation import Adaptation, PerImage
 from coverset.core.calibration import Calibration
 from coverset.core.errors import CoversetError
 from coverset.core.outputs import Outputs
@@ -64,4 +64,4 @@ def wqlcp(calibration: Calibration, new: Outputs) -> Adaptation:
     against L(x), which needs no epsilon and one cumulative sum for all new images.
     """
     masses = losses(calibration, new)[0]
-    return replace(rlscp(calibration, new), method="wqlcp", weights=masses, weight_signal=SIGNAL)
+    return replace(rlscp(calibration, new), method="wqlcp", weights=masses, own_weight=PerImage((SIGNAL,)))

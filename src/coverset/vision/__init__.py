@@ -1,5 +1,1 @@
 """Everything that runs a network: inference, noise, training."""
-
-from coverset.core.errors import require_extra
-
-require_extra("vision", "torch", "timm", "safetensors", "PIL", "rasterio")

@@ -14,9 +14,9 @@ from coverset.core.sets import PredictionSets, fill_empty
 from coverset.io.sources import open_source
 from coverset.robust.certificate import Certificate
 from coverset.vision.certified import prepare
+from coverset.vision.loop import map_chunks
 from coverset.vision.model import Model
 from coverset.vision.preprocessing import as_float
-from coverset.vision.reading import map_chunks
 from coverset.vision.smoothing import Smoother
 
 CONDITIONS = ("clean", "random", "attack")

@@ -11,8 +11,9 @@ from coverset.core.errors import CoversetError
 from coverset.core.provenance import check_same_units
 from coverset.io.sources import Source, open_source
 from coverset.robust.estimation import FEWEST_IMAGES, NoiseEstimate, estimate
+from coverset.vision.loop import map_chunks
 from coverset.vision.preprocessing import Preprocessing, as_float
-from coverset.vision.reading import Reader, map_chunks
+from coverset.vision.reading import Reader
 
 _SMALLEST_SIDE = 8
 
@@ -79,7 +80,7 @@ def estimate_noise(
     """
     sources = open_source(clean, labels), open_source(new, new_labels)
     probe = Reader(sources[0], Preprocessing(scale=scale), None, image_bands)
-    if (first := probe.first()) is None:
+    if (first := probe.first) is None:
         raise CoversetError("There is no clean image that can be read.")
     steps = Preprocessing(bands=probe.found_bands, scale=scale, mean=[0] * len(first.pixels))
     readers = [Reader(source, steps, len(first.pixels), image_bands) for source in sources]

@@ -17,6 +17,7 @@ from coverset.core.provenance import check_same_units
 from coverset.core.rows import guess_kind
 from coverset.core.sets import PredictionSets, fill_empty
 from coverset.core.threshold import check_alpha
+from coverset.io.journal import Journal
 from coverset.io.sources import Source, open_source
 from coverset.robust.certificate import Certificate
 from coverset.robust.methods import Rule
@@ -24,8 +25,10 @@ from coverset.robust.threat import Threat
 from coverset.robust.tuning import Trials, mean_size, true_scores, with_reference
 from coverset.vision.faults import Fault, Seeds
 from coverset.vision.inference import check_labelled, reader_for, run_source
-from coverset.vision.model import Model, check_model
-from coverset.vision.reading import Reader, map_chunks
+from coverset.vision.loop import Columns, collect
+from coverset.vision.model import Model
+from coverset.vision.network import check_model
+from coverset.vision.reading import Reader
 from coverset.vision.smoothing import Smoother, check_certifiable
 
 _HELD_OUT_SHARE, _FEWEST_HELD_OUT, _MOST_HELD_OUT = 0.2, 12, 300
@@ -79,14 +82,14 @@ def survey(
     seed: int | None,
 ) -> Survey:
     """Check the whole job on its first image, and then run the clean pass."""
-    check_model(model)
+    model = check_model(model).in_torch()
     if not isinstance(threat, Threat):
         raise CoversetError(f"Expected a cs.Threat, not {type(threat).__name__}.")
     seeds = Seeds(seed)
     check_labelled(model, source)
     by_class, members = read_by(by, groups, source.groups, len(source))
     reader = reader_for(model, source, image_bands)
-    if (first := reader.first()) is None:
+    if (first := reader.first) is None:
         raise CoversetError("There is no image to certify on that can be read.")
     fault = Fault(threat, model.bands, len(first.pixels))
     fault.parameter_shape(first.pixels[None])
@@ -136,7 +139,7 @@ def certify(
         sigma and the draws are chosen on a fifth of the images, which are then left out of calibration.
     by, groups: as for `calibrate`. "auto" is per class, except for rscp-global.
     method: "votes", or a baseline: "rscp", "rscp-global", "rscp+", "bincp" or "rcp1".
-    draws: noisy copies of each calibration image.
+    draws: noisy copies of each calibration image: 32, or more if the radius is past twice sigma.
     max_passes, lead: a class's vote ends when one side leads by `lead` (2), or after `max_passes` (15).
     quantile: BinCP's p (0.5).
     seed: repeats a run.
@@ -182,16 +185,21 @@ def certify(
     cell_size = len(rows) / np.prod(plain.partition.shape)
 
     tuning: dict[str, Any] = {}
+    free_draws = method == "votes" and draws is None
     if held_out:
         trials = data.trials(spare, alpha, cell_size)
         if sigma is None:
-            free_draws = method == "votes" and draws is None
             sigma, rule, trial_scores, tuning["tried"] = trials.choose(
                 rule, threat, _trained_sigma(data), free_draws
             )
         else:
             trial_scores = trials.draw(sigma, 16)
         rule, tuning["images"] = with_reference(rule, trial_scores, trials.labels), held_out
+
+    if free_draws:
+        rule = rule.with_enough_draws(
+            threat.rho(threat.noise(sigma), data.threatened, plain.classes).max(), alpha
+        )
 
     # The first few images keep every class's score, to show how large the sets will be.
     smoother, sample, rest = data.smoother(sigma), rows[:_SIZE_SAMPLE], rows[_SIZE_SAMPLE:]
@@ -252,7 +260,7 @@ def prepare(
     cert: Certificate, model: Model, source: Source, groups: Any, image_bands: Any, seed: int | None
 ) -> tuple[Smoother, np.ndarray, np.ndarray | None]:
     """A smoother as at calibration, each image's row of the thresholds, and its group."""
-    model = check_model(model).as_recorded(cert.model)
+    model = check_model(model).in_torch().as_recorded(cert.model)
     if model.classes:
         check_same_classes(cert.classes, model.classes)
     table_rows = cert.plain.partition.rows_for(groups, source.groups, len(source))
@@ -265,22 +273,48 @@ def prepare(
 
 
 def predict(
-    cert: Certificate, model: Model, images: Any, groups: Any, image_bands: Any, seed: int | None
+    cert: Certificate,
+    model: Model,
+    images: Any,
+    groups: Any,
+    image_bands: Any,
+    seed: int | None,
+    journal: Journal | None,
 ) -> PredictionSets:
     source = open_source(images)
     smoother, table_rows, members = prepare(cert, model, source, groups, image_bands, seed)
-    n, reader = len(source), smoother.reader
-    mask, done = np.zeros((n, len(cert.classes)), dtype=bool), np.zeros(n, dtype=bool)
-    top, passes, nodata = np.zeros(n, dtype=np.int64), np.zeros(n, dtype=np.int64), np.zeros(n)
+    reader, rule = smoother.reader, cert.rule
+    if journal:
+        tables = (
+            cert.noise,
+            rule.method,
+            rule.passes,
+            rule.lead,
+            rule.alpha,
+            cert.thresholds.tolist(),
+            table_rows.tolist(),
+        )
+        journal.begin(
+            model=smoother.model.identity,
+            images=source.ids,
+            image_bands=image_bands,
+            certificate=tables,
+            seed=seed,
+        )
 
-    def work(chunk: Sequence[int]) -> None:
-        if loaded := smoother.read(chunk):
-            rows = [image.index for image in loaded]
-            draw = smoother.drawer([image.pixels for image in loaded], smoother.generator("Voting", chunk[0]))
-            mask[rows], top[rows], passes[rows] = cert.rule.decide(draw, table_rows[rows])
-            done[rows], nodata[rows] = True, [image.nodata for image in loaded]
+    def work(chunk: Sequence[int]) -> Columns:
+        if not (loaded := smoother.read(chunk)):
+            return {}
+        rows = np.array([image.index for image in loaded])
+        draw = smoother.drawer([image.pixels for image in loaded], smoother.generator("Voting", chunk[0]))
+        decided = dict(zip(("mask", "top", "passes"), rule.decide(draw, table_rows[rows]), strict=True))
+        return decided | {"index": rows, "nodata": np.array([image.nodata for image in loaded])}
 
-    list(map_chunks(work, range(n), smoother.chunk_size(cert.rule.lead or cert.rule.draws), "Voting"))
+    found = collect(work, reader, smoother.chunk_size(rule.lead or rule.draws), "Voting", journal)
+    done, top, passes, nodata = (
+        found.get(name, np.zeros(0, dtype=int)) for name in ("index", "top", "passes", "nodata")
+    )
+    mask = found.get("mask", np.zeros((0, len(cert.classes)), dtype=bool))
     reader.finish(nodata)
     if cert.plain.value_range and reader.value_range:
         # A fault within the threat may move the values far, and must not be taken for other units.
@@ -295,14 +329,14 @@ def predict(
     except CoversetError:  # new images need no labels
         labels = None
     return PredictionSets(
-        mask[done],
+        mask,
         cert.classes,
         cert.guarantee,
-        top[done],
+        top,
         given_ids=np.array(source.ids, dtype=str)[done],
         labels=labels,
         groups=None if members is None else members[done],
-        passes=passes[done],
-        nodata=nodata[done],
+        passes=passes,
+        nodata=nodata,
         skipped=reader.skipped,
     )

@@ -1,13 +1,16 @@
 """Apply a fault, or noise of its shape, to images in their own units."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 
 from coverset.core.errors import CoversetError, check_count
+from coverset.io.sources import Source
 from coverset.robust.threat import Noise, Threat
+from coverset.vision.network import Network
 from coverset.vision.preprocessing import as_float
+from coverset.vision.reading import Loaded
 
 
 class Fault:
@@ -65,3 +68,19 @@ class Seeds:
 
     def generator(self, purpose: str, part: int, device: torch.device) -> torch.Generator:
         return torch.Generator(device).manual_seed(int(self.rng(purpose, part).integers(2**63)))
+
+
+def adding(noise: Noise, model: Network, source: Source, seed: int | None) -> Callable[[Loaded], np.ndarray]:
+    """A function that adds `noise` to an image of `source`, at its class's level."""
+    by_class, seeds = isinstance(noise.sigma, dict), Seeds(seed)
+    if by_class and not model.classes:
+        raise CoversetError("Noise by class needs the model's class names. Give cs.Model its classes.")
+    rows = source.labels(model.classes) if by_class else np.zeros(len(source), dtype=np.int64)
+
+    def change(image: Loaded) -> np.ndarray:
+        fault = Fault(noise, model.bands, len(image.values))
+        levels = noise.levels(len(fault.bands), model.classes if by_class else None)[rows[[image.index]]]
+        generator = seeds.generator("matched", image.index, torch.device("cpu"))
+        return fault.add_noise(image.pixels[None], levels, generator)[0].numpy()
+
+    return change

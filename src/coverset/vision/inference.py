@@ -1,37 +1,39 @@
 """`infer`: run a model over images, and collect its `Outputs`."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from coverset.core.errors import CoversetError
 from coverset.core.outputs import Outputs
-from coverset.core.provenance import AddedNoise
+from coverset.core.provenance import Assumption
+from coverset.io.journal import Journal
 from coverset.io.sources import Source, open_source
 from coverset.robust.threat import Noise
-from coverset.vision.faults import Fault, Seeds
-from coverset.vision.model import Model, check_model
-from coverset.vision.preprocessing import as_float, by_shape
-from coverset.vision.reading import Loaded, Reader, map_chunks
+from coverset.vision.loop import Columns, collect
+from coverset.vision.network import Network, check_model
+from coverset.vision.reading import Loaded, Reader
+from coverset.vision.steps import in_own_units
 
 _LARGEST_CHUNK = 512
 
 # Changes an image at its own size, before the networks see it.
-Change = Callable[[Loaded], torch.Tensor]
+Change = Callable[[Loaded], np.ndarray]
 
 
 def infer(
-    model: Model,
+    model: Network,
     images: Any,
     *,
     labels: Any = None,
-    vae: Model | None = None,
+    vae: Network | None = None,
     image_bands: Any = None,
     noise: Noise | None = None,
     seed: int | None = None,
+    journal: Journal | None = None,
 ) -> Outputs:
     """Run `model` on a folder, a manifest, a list of files, an array (n, bands, h, w) or a Dataset.
 
@@ -40,63 +42,74 @@ def infer(
     image_bands: names for the images' bands, in their order, or a preset such as "eurosat".
     noise: add this to each image first. Calibrate on the result to cover new images with such noise.
     seed: fixes that noise.
+    journal: keeps finished chunks, so that an interrupted run can resume.
 
     An image that cannot be read gets no row. It is named in a warning and in `Outputs.skipped`.
     """
-    source = open_source(images, labels)
-    if noise is None and seed is not None:
-        raise CoversetError("seed fixes the added noise, and no noise was asked for.")
-    change = None if noise is None else _adding(noise, check_model(model), source, Seeds(seed))
-    outputs = run_source(check_model(model), source, vae, image_bands, change)
+    model, source, change = check_model(model), open_source(images, labels), None
     if noise is not None:
-        outputs = replace(outputs, added_noise=AddedNoise(str(noise), noise.estimated))
+        from coverset.vision.faults import adding
+
+        change = adding(noise, model, source, seed)
+    elif seed is not None:
+        raise CoversetError("seed fixes the added noise, and no noise was asked for.")
+    if journal:
+        journal.begin(
+            model=model.identity,
+            vae=vae and vae.identity,
+            images=source.ids,
+            image_bands=image_bands,
+            noise=(noise, seed),
+        )
+    outputs = run_source(model, source, vae, image_bands, change, journal)
+    if noise is not None:
+        doubt = ", a level that was estimated" * noise.estimated
+        outputs = replace(
+            outputs, assumption=Assumption(f"They must also carry {noise}{doubt}.", noise.estimated)
+        )
     if labels is not None and outputs.why_unlabelled:
         raise CoversetError(outputs.why_unlabelled)
     return outputs
 
 
-def _adding(noise: Noise, model: Model, source: Source, seeds: Seeds) -> Change:
-    by_class = isinstance(noise.sigma, dict)
-    if by_class and not model.classes:
-        raise CoversetError("Noise by class needs the model's class names. Give cs.Model its classes.")
-    rows = source.labels(model.classes) if by_class else np.zeros(len(source), dtype=np.int64)
-
-    def change(image: Loaded) -> torch.Tensor:
-        fault = Fault(noise, model.bands, len(image.pixels))
-        levels = noise.levels(len(fault.bands), model.classes if by_class else None)[rows[[image.index]]]
-        return fault.add_noise(
-            image.pixels[None], levels, seeds.generator("matched", image.index, image.pixels.device)
-        )[0]
-
-    return change
-
-
-def check_labelled(model: Model, source: Source) -> None:
+def check_labelled(model: Network, source: Source) -> None:
     """Find a fault in the labels before the long job, where that can be done."""
     if source.labels_known:
         source.labels(model.classes) if model.classes else source.raw_labels()
 
 
-def reader_for(model: Model, source: Source, image_bands: Any, vae: Model | None = None) -> Reader:
+def reader_for(model: Network, source: Source, image_bands: Any, vae: Network | None = None) -> Reader:
     digests = any(network.trained_on.size for network in (model, vae) if network)
     return Reader(source, model.preprocessing, model.likely_band_count, image_bands, digests)
 
 
-def chunk_size(model: Model, reader: Reader) -> int:
+def chunk_size(model: Network, reader: Reader) -> int:
     """The images that fill one batch."""
     size = model.preprocessing.size
     if size is None:
-        size = first.pixels.shape[1:] if (first := reader.first()) else (1, 1)
+        size = first.values.shape[1:] if (first := reader.first) else (1, 1)
     return int(np.clip(model.batch_pixels // (size[0] * size[1]), 1, _LARGEST_CHUNK))
 
 
 def run_source(
-    model: Model, source: Source, vae: Model | None, image_bands: Any, change: Change | None = None
+    model: Network,
+    source: Source,
+    vae: Network | None,
+    image_bands: Any,
+    change: Change | None = None,
+    journal: Journal | None = None,
 ) -> Outputs:
     if vae is not None:
         _check_pair(model, check_model(vae, "vae"))
     reader = reader_for(model, source, image_bands, vae)
-    columns = run_rows(model, reader, range(len(source)), vae, change)
+    columns = collect(
+        lambda chunk: _run_chunk(model, reader, chunk, vae, change),
+        reader,
+        chunk_size(model, reader),
+        "Running the model",
+        journal,
+    )
+    shapes, counts = np.unique(columns.pop("shape", np.zeros((1, 2), dtype=int)), axis=0, return_counts=True)
     rows = columns.pop("index", np.empty(0, dtype=np.int64))
     logits = columns.pop("logits", np.empty((0, len(model.classes) or 2), dtype=np.float32))
     reader.finish(columns.get("nodata", np.empty(0)))
@@ -113,6 +126,7 @@ def run_source(
         model=model.record if len(rows) else None,
         vae=vae.record if vae and len(rows) else None,
         value_range=reader.value_range,
+        image_size=tuple(shapes[counts.argmax()].tolist()) if len(rows) else None,
     )
     try:
         return replace(outputs, labels=source.labels(outputs.classes)[rows])
@@ -120,56 +134,50 @@ def run_source(
         return replace(outputs, why_unlabelled=str(error))
 
 
-def run_rows(
-    model: Model,
-    reader: Reader,
-    indices: Sequence[int],
-    vae: Model | None = None,
-    change: Change | None = None,
-) -> dict[str, np.ndarray]:
-    """Logits and signals of the images at `indices` that can be read, with their "index"."""
-
-    def work(chunk: Sequence[int]) -> dict[str, np.ndarray]:
-        facts, resized, for_vae = [], [], []
-        for image in reader.read(chunk):
-            pixels = (change(image) if change else image.pixels)[None]
-            facts.append((image.index, image.nodata, image.digest))
-            resized.append(model.preprocessing.resize(pixels)[0])
-            if vae:
-                for_vae.append(vae.preprocessing.resize(pixels)[0])
-        if not facts:
-            return {}
-        logits, embedding, statistics = by_shape(
-            resized, lambda stack, _: (*model.forward(stack), _band_statistics(stack)), model.batch_pixels
-        )
-        part = dict(zip(("index", "nodata", "digest"), map(np.array, zip(*facts, strict=True)), strict=True))
-        part |= {"logits": logits.cpu().numpy(), "bands": statistics.numpy()}
-        if embedding.shape[1]:
-            part["embedding"] = as_stored(embedding)
+def _run_chunk(
+    model: Network, reader: Reader, chunk: Sequence[int], vae: Network | None, change: Change | None
+) -> Columns:
+    """Logits and signals of the images in `chunk` that can be read, with their "index"."""
+    facts, resized, for_vae = [], [], []
+    for image in reader.read(chunk):
+        pixels = change(image) if change else image.values
+        facts.append((image.index, image.nodata, image.digest, pixels.shape[1:]))
+        resized.append(model.fit_image(pixels))
         if vae:
-            part["reconstruction"] = vae.run(for_vae)[0][:, 0].cpu().numpy()
-        return part
+            for_vae.append(vae.fit_image(pixels))
+    if not facts:
+        return {}
+    part = dict(
+        zip(("index", "nodata", "digest", "shape"), map(np.array, zip(*facts, strict=True)), strict=True)
+    )
+    found = [(*model.predict(stack), _band_statistics(stack)) for stack in _stacks(resized)]
+    part["logits"], embedding, part["bands"] = map(np.concatenate, zip(*found, strict=True))
+    if embedding.shape[1]:
+        part["embedding"] = as_stored(embedding)
+    if vae:
+        part["reconstruction"] = np.concatenate([vae.predict(stack)[0][:, 0] for stack in _stacks(for_vae)])
+    return part
 
-    parts = [
-        part for part in map_chunks(work, indices, chunk_size(model, reader), "Running the model") if part
+
+def _stacks(images: list[np.ndarray]) -> list[np.ndarray]:
+    return [
+        np.stack(list(run)) for _, run in itertools.groupby(images, lambda image: (image.shape, image.dtype))
     ]
-    return {
-        name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0] if parts else ())
-    }
 
 
-def as_stored(embedding: torch.Tensor) -> np.ndarray:
-    return embedding.clamp(-6e4, 6e4).half().cpu().numpy()
+def as_stored(embedding: np.ndarray) -> np.ndarray:
+    return embedding.clip(-6e4, 6e4).astype(np.float16)
 
 
-def _band_statistics(images: torch.Tensor) -> torch.Tensor:
+def _band_statistics(images: np.ndarray) -> np.ndarray:
     """Each band's brightness, contrast and fine detail (n, bands, 3), from about sixteen rows."""
-    rows = as_float(images[:, :, :: max(1, images.shape[2] // 16)].contiguous())
-    detail = rows.diff(dim=3).abs().mean(dim=(2, 3)).nan_to_num()
-    return torch.stack([rows.mean(dim=(2, 3)), rows.std(dim=(2, 3), correction=0), detail], dim=2)
+    rows = in_own_units(np.ascontiguousarray(images[:, :, :: max(1, images.shape[2] // 16)]))
+    rows = rows.reshape(*rows.shape[:2], -1)
+    detail = np.abs(np.diff(rows, prepend=rows[..., :1])).mean(axis=2)
+    return np.stack([rows.mean(axis=2), rows.std(axis=2), detail], axis=2)
 
 
-def _check_pair(model: Model, vae: Model) -> None:
+def _check_pair(model: Network, vae: Network) -> None:
     ours, theirs = model.preprocessing, vae.preprocessing
     if (
         (ours.bands and theirs.bands and ours.bands != theirs.bands)

@@ -1,156 +1,134 @@
-"""Load a model by its timm name or from a weights file, and write weights files."""
+"""Load a model from where the user says it is, or from where a calibration says it was."""
 
-import json
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.torch
-import timm
-import torch
+import numpy as np
 
-from coverset.core.classes import Classes
-from coverset.core.errors import CoversetError
+from coverset.core.errors import CoversetError, explaining_imports, listing
 from coverset.core.provenance import ModelRecord
-from coverset.io.atomic import PathLike, existing_file, replacing
-from coverset.robust.threat import Noise
-from coverset.vision import networks
-from coverset.vision.model import Model, check_model
+from coverset.io.atomic import PathLike, existing_file
+from coverset.vision.network import Network, check_model
 
-VERSION = 1
-_TRAINED_ON = "coverset.trained_on"
+SETTINGS = (
+    "classes",
+    "subset",
+    "bands",
+    "size",
+    "crop",
+    "fit",
+    "interpolation",
+    "mean",
+    "std",
+    "scale",
+    "value_range",
+)
 
 
 def load_model(
-    source: PathLike, *, scale: float | None = None, precision: str = "auto", device: str | None = None
-) -> Model:
-    """Load "timm:NAME" with its own preprocessing and class names, or a file that `train` saved.
+    source: PathLike, *, precision: str = "auto", device: str | None = None, **settings: Any
+) -> Network:
+    """Load a classifier with its own preprocessing and class names. `source` is one of:
 
-    scale: divide images that are not 8-bit by this, such as 65535 or 10000, to reach the model's units.
+    timm:NAME                    published timm weights
+    timm:ARCHITECTURE@FILE       your checkpoint: safetensors, or a state dict, which is loaded weights-only
+    hf:NAME                      a Hugging Face image classifier, or a folder that holds one
+    py:FILE.py:FUNCTION          a function that returns a torch module or a `Model`; also py:MODULE:FUNCTION
+    FILE.onnx                    run by onnxruntime, without torch
+    FILE.safetensors             made by `train`
+
+    `settings` are `Model`'s, and add to or replace the model's own. subset may also be "imagenet-r" or
+    "imagenet-a".
     """
-    return check_model(_load(source, scale, precision, device))
+    return check_model(_load(str(source), precision, device, settings))
 
 
 def load_vae(
-    source: PathLike, *, scale: float | None = None, precision: str = "auto", device: str | None = None
-) -> Model:
+    source: PathLike, *, precision: str = "auto", device: str | None = None, **settings: Any
+) -> Network:
     """Load a file that `train_vae` saved."""
-    return check_model(_load(source, scale, precision, device), "vae")
+    return check_model(_load(str(source), precision, device, settings), "vae")
 
 
-def reload(record: ModelRecord, role: str, source: str | None, beside: Path, device: str | None) -> Model:
+def reload(record: ModelRecord, role: str, source: str | None, beside: Path, device: str | None) -> Network:
     """The network that `record` describes, from `source` or else from where it was at calibration.
 
     A weights file that has moved is looked for in the folder `beside`.
     """
-    option = "--vae" if role == "vae" else "--model"
-    if source is None:
-        source = record.source
-        if source is None:
-            raise CoversetError(
-                f"This calibration's {role} was a module in Python, which no file can reload. "
-                "Predict in Python, or save its outputs there and give those."
-            )
-        if not source.startswith("timm:") and not Path(source).is_file():
-            if not (beside / Path(source).name).is_file():
-                raise CoversetError(
-                    f"The calibration's {role} is no longer at {source}. Give it with {option}."
-                )
-            source = str(beside / Path(source).name)
-    model = check_model(_load(source, record.preprocessing["scale"], record.precision, device), role)
+    source = source or _recorded_source(record, role, beside)
+    model = check_model(_load(source, record.precision, device, record.settings), role)
     record.check_same(model.record, role)
     return model
 
 
-def _load(source: PathLike, scale: float | None, precision: str, device: str | None) -> Model:
-    options: dict[str, Any] = {"precision": precision, "device": device} | (
-        {} if scale is None else {"scale": scale}
-    )
-    if str(source).startswith("timm:"):
-        model = _from_timm(str(source).removeprefix("timm:"), options)
-        model.source = str(source)
-        return model
-    if not Path(source).expanduser().exists() and timm.is_model(str(source)):
-        raise CoversetError(f"There is no file {source}. For the timm model, write timm:{source}.")
-    return _from_file(existing_file(source), options)
-
-
-def _from_timm(name: str, options: dict[str, Any]) -> Model:
-    module = networks.pretrained_timm(name)
-    config = timm.data.resolve_model_data_config(module)
-    return Model(
-        module,
-        classes=networks.timm_classes(module),
-        bands="rgb" if config["input_size"][0] == 3 else None,
-        size=config["input_size"][1:],
-        crop=min(config["crop_pct"], 1.0),
-        fit=config["crop_mode"],
-        interpolation=config["interpolation"],
-        mean=config["mean"],
-        std=config["std"],
-        value_range=(0, 1),
-        **options,
-    )
-
-
-def _from_file(path: Path, options: dict[str, Any]) -> Model:
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            header = (file.metadata() or {}).get("coverset")
-        tensors = safetensors.torch.load_file(path)
-    except safetensors.SafetensorError as error:
+def _recorded_source(record: ModelRecord, role: str, beside: Path) -> str:
+    source, option = record.source, "--vae" if role == "vae" else "--model"
+    if source is None:
         raise CoversetError(
-            f"{path} is truncated, or is not a safetensors file ({error}). Give a file made by coverset train."
-        ) from None
-    if header is None:
-        raise CoversetError(
-            f"{path} was not made by coverset train, so its architecture is unknown. "
-            "Build the module in Python and pass it to cs.Model."
+            f"This calibration's {role} was a module in Python. Name a function that makes it, with "
+            f"{option} py:FILE.py:FUNCTION, or give saved outputs."
         )
-    try:
-        about = json.loads(header)
-        if about["version"] > VERSION:
-            raise CoversetError(f"{path} was written by a newer coverset. Upgrade coverset.")
-        trained_on = tensors.pop(_TRAINED_ON).numpy()
-        with torch.device("meta"):  # the file's tensors bound the memory, whatever its header claims
-            module = build(about)
-        module.load_state_dict(tensors, assign=True)
-        if any(buffer.is_meta for buffer in module.buffers()):  # computed at construction, and not saved
-            module = build(about)
-            module.load_state_dict(tensors)
-    except (KeyError, TypeError, RuntimeError, json.JSONDecodeError) as error:
+    if source.startswith("hf:") or (source.startswith("timm:") and "@" not in source):
+        return source
+    before, at, file = source.partition("@") if source.startswith("timm:") else ("", "", source)
+    if source.startswith("py:") or (at and not file.endswith(".safetensors")):
         raise CoversetError(
-            f"{path} is damaged ({str(error)[:100]}). Copy it again, or train anew."
-        ) from None
-    model = assemble(module, about, trained_on, options)
-    model.source = str(path.resolve())
-    return model
+            f"A calibration never makes coverset import or unpickle anything. If you trust {source}, "
+            f"name it yourself with {option}."
+        )
+    for place in (Path(file), beside / Path(file).name):
+        if place.is_file():
+            return f"{before}{at}{place.resolve()}"
+    raise CoversetError(f"The calibration's {role} is no longer at {file}. Give it with {option}.")
 
 
-def build(about: dict[str, Any], pretrained: bool = False) -> torch.nn.Module:
-    """The network that a weights file's header describes."""
-    steps = about["preprocessing"]
-    if about["role"] == "vae":
-        return networks.BetaVAE(about["architecture"], len(steps["mean"]), about["tile"])
-    return networks.classifier(
-        about["architecture"], len(steps["mean"]), len(about["classes"]), steps["size"], pretrained
+@explaining_imports()
+def _load(source: str, precision: str, device: str | None, settings: dict[str, Any]) -> Network:
+    if unknown := settings.keys() - set(SETTINGS):
+        raise CoversetError(
+            f"Unknown model setting {listing(sorted(unknown))}. They are {', '.join(SETTINGS)}."
+        )
+    settings = {name: np.asarray(value).tolist() for name, value in settings.items() if value is not None}
+    options = (
+        settings
+        | ({} if precision == "auto" else {"precision": precision})
+        | ({"device": device} if device else {})
     )
+    if isinstance(subset := settings.get("subset"), str):
+        if subset not in ("imagenet-r", "imagenet-a"):
+            raise CoversetError(f"subset is a list of classes, imagenet-r or imagenet-a, not {subset!r}.")
+        options["subset"] = (
+            (files("timm.data") / f"_info/{subset.replace('-', '_')}_synsets.txt").read_text().split()
+        )
 
+    kind, _, name = source.partition(":")
+    model: Network
+    if kind in ("timm", "hf", "py"):
+        from coverset.vision import foreign
 
-def assemble(
-    module: torch.nn.Module, about: dict[str, Any], trained_on: Any, options: dict[str, Any]
-) -> Model:
-    classes = Classes(about["classes"], numbered=about["numbered"]) if "classes" in about else None
-    model = Model(module.eval(), classes=classes, **about["preprocessing"] | options)
-    model.role, model.trained_on = about["role"], trained_on
-    model.trained_noise = Noise(**about["noise"]) if about.get("noise") else None
+        model = {"timm": foreign.from_timm, "hf": foreign.from_hugging_face, "py": foreign.from_factory}[
+            kind
+        ](name, options)
+        architecture, at, checkpoint = name.partition("@")
+        if kind == "timm" and at:
+            source = f"timm:{architecture}@{existing_file(checkpoint).resolve()}"
+        elif kind == "hf" and Path(name).is_dir():
+            source = f"hf:{Path(name).resolve()}"
+    else:
+        path = Path(source).expanduser()
+        if not path.exists() and path.suffix not in (".safetensors", ".onnx", ".pt", ".pth"):
+            raise CoversetError(
+                f"There is no file {source}. For a published model, write timm:{source} or hf:{source}."
+            )
+        if existing_file(path).suffix.lower() == ".onnx":
+            from coverset.vision.onnx_model import OnnxModel
+
+            model = OnnxModel(path, **options)
+        else:
+            from coverset.vision.weights import load_weights
+
+            model = load_weights(path, options)
+        source = str(path.resolve())
+    model.source, model.settings = source, settings
     return model
-
-
-def save_weights(model: Model, about: dict[str, Any], path: PathLike) -> None:
-    tensors = {name: tensor.contiguous() for name, tensor in model.module.state_dict().items()}
-    tensors[_TRAINED_ON] = torch.from_numpy(model.trained_on)
-    header = json.dumps({"version": VERSION, **about})
-    with replacing(path) as partial:
-        partial.write_bytes(safetensors.torch.save(tensors, {"coverset": header}))
-    model.source = str(Path(path).expanduser().resolve())

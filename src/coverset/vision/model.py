@@ -5,7 +5,6 @@ import hashlib
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +12,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, check_choice
 from coverset.core.provenance import ModelRecord
 from coverset.robust.threat import Noise
+from coverset.vision.network import Network
 from coverset.vision.preprocessing import Preprocessing, as_float, by_shape
 from coverset.vision.runner import Runner, has_bf16
 
@@ -34,7 +33,7 @@ def choose_device(device: str | torch.device | None) -> torch.device:
     return chosen
 
 
-class Model:
+class Model(Network):
     """A classifier, copied as it is now and run in evaluation mode. `module` itself is never changed.
 
     module: maps float32 images (n, bands, h, w) to logits or probabilities (n, classes).
@@ -45,14 +44,12 @@ class Model:
     mean, std: normalise each band, after any noise is added.
     scale: divide stored values by this. 8-bit images are always divided by 255 instead.
     value_range: the (low, high) that scaled values should lie in. Images far outside are refused.
+    subset: keep only these classes, by name or index, as ImageNet-R and ImageNet-A need.
     precision: "auto" is bfloat16 where the hardware has it, and otherwise float32.
     device: by default, CUDA if there is one.
     """
 
-    # Set by the loaders: where the weights came from, and how they were trained.
-    source: str | None = None
-    role = "classifier"
-    trained_on: np.ndarray = np.empty(0, dtype=np.int64)
+    preprocessing: Preprocessing
     trained_noise: Noise | None = None
 
     def __init__(
@@ -69,6 +66,7 @@ class Model:
         std: Any = None,
         scale: float = 1.0,
         value_range: tuple[float, float] | None = None,
+        subset: Any = None,
         precision: str = "auto",
         device: str | torch.device | None = None,
     ) -> None:
@@ -79,7 +77,7 @@ class Model:
         module = module.module if isinstance(module, nn.DataParallel) else module
         self.was_training = any(_differs_in_training(layer) for layer in module.modules())
         self.module = copy.deepcopy(module).cpu().float().eval()
-        self.classes = Classes.of(() if classes is None else classes)
+        super().__init__(classes, subset)
         self.preprocessing = Preprocessing(
             bands, scale, size, crop, fit, interpolation, mean, std, value_range
         )
@@ -88,10 +86,6 @@ class Model:
         self._asked_precision = precision
         self._runner: Runner | None = None
         self._lock = threading.RLock()
-
-    @property
-    def bands(self) -> tuple[str, ...] | None:
-        return self.preprocessing.bands
 
     @cached_property
     def likely_band_count(self) -> int | None:
@@ -118,12 +112,6 @@ class Model:
         return digest.hexdigest()
 
     @property
-    def record(self) -> ModelRecord:
-        steps = asdict(self.preprocessing)
-        del steps["value_range"]  # a check on the input, not a step
-        return ModelRecord(self.fingerprint, self.source, self.precision, steps)
-
-    @property
     def batch_pixels(self) -> int:
         """Pixels in one batch. On a CPU, small batches stay in cache."""
         return (8 if self.device.type == "cpu" else 256) * 224 * 224
@@ -136,6 +124,24 @@ class Model:
             model._asked_precision, model._runner = record.precision, None
         record.check_same(model.record)
         return model
+
+    def tuned(self, module: nn.Module, by: str) -> "Model":
+        """This model with `module`, a copy of its own that was fitted to new images. It keeps its identity."""
+        model = copy.copy(self)
+        model.__dict__["fingerprint"] = self.fingerprint
+        model.module, model.tuned_by, model._runner = module.cpu().eval(), by, None
+        model._lock = threading.RLock()
+        return model
+
+    def in_torch(self) -> "Model":
+        return self
+
+    def fit_image(self, pixels: np.ndarray) -> np.ndarray:
+        return self.preprocessing.resize(torch.from_numpy(pixels)[None])[0].numpy()
+
+    def predict(self, resized: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        logits, embedding = self.forward(torch.from_numpy(resized))
+        return logits.cpu().numpy(), embedding.cpu().numpy()
 
     def run(self, images: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         """Logits and embeddings of resized images (bands, h, w)."""
@@ -176,13 +182,7 @@ class Model:
                 f"The model failed on images of shape {tuple(batch.shape[1:])}: {str(error).splitlines()[0]}. "
                 "Check its number of bands, and give size= if it needs one size."
             ) from error
-        if len(logits) != len(batch):
-            raise CoversetError(f"The model returned {len(logits)} rows for {len(batch)} images.")
-        if self.classes and len(self.classes) != max(logits.shape[1], 2):
-            raise CoversetError(
-                f"Got {len(self.classes)} class names for a model of {logits.shape[1]} outputs."
-            )
-        return logits, embedding
+        return self.checked(logits, len(batch)), embedding
 
     def _make_runner(self, probe: torch.Tensor) -> Runner:
         with torch.no_grad():
@@ -204,13 +204,3 @@ class Model:
 def _differs_in_training(layer: nn.Module) -> bool:
     dropping = getattr(layer, "p", 0) or getattr(layer, "drop_prob", 0)
     return layer.training and bool(getattr(layer, "track_running_stats", False) or dropping)
-
-
-def check_model(model: object, role: str = "classifier") -> Model:
-    if not isinstance(model, Model):
-        raise CoversetError(
-            f"Expected a model, not {type(model).__name__}. Use cs.Model(module, classes=...) or cs.load_model."
-        )
-    if model.role != role:
-        raise CoversetError(f"{model.source or 'This model'} is a {model.role}, but a {role} is needed here.")
-    return model

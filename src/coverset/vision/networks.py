@@ -60,8 +60,11 @@ def timm_classes(module: nn.Module) -> Classes | None:
     """ImageNet classes under their common names. Wnids and other names match too."""
     if names := getattr(module, "pretrained_cfg", {}).get("label_names"):
         return Classes(names)
-    if (subset := infer_imagenet_subset(module)) is None:
-        return None
+    subset = infer_imagenet_subset(module)
+    return None if subset is None else imagenet_classes(subset)
+
+
+def imagenet_classes(subset: str = "imagenet-1k") -> Classes:
     info = ImageNetInfo(subset)
     wnids = info.label_names()
     descriptions = [info.label_name_to_description(wnid) for wnid in wnids]

@@ -1,17 +1,11 @@
-"""Stream a source's images to a function, a chunk on each core."""
+"""Read a source's images for one model: its bands, its units, and a record of what went wrong."""
 
-import sys
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from coverset.core.bands import band_names
 from coverset.core.errors import CoversetError, listing, warn
@@ -19,10 +13,10 @@ from coverset.core.provenance import check_same_units
 from coverset.core.sets import NO_DATA
 from coverset.io.pictures import UnreadableError, select_bands
 from coverset.io.sources import Source
-from coverset.vision.preprocessing import Preprocessing
+from coverset.vision.steps import Steps
 
-T = TypeVar("T")
-_MOST_WORKERS = 8
+if TYPE_CHECKING:
+    import torch
 
 
 @dataclass(frozen=True)
@@ -30,10 +24,16 @@ class Loaded:
     """One image in its own units and at its own size. `index` is its place in the source."""
 
     index: int
-    pixels: torch.Tensor
+    values: np.ndarray
     nodata: float
     span: tuple[float, float]
     digest: int
+
+    @property
+    def pixels(self) -> "torch.Tensor":
+        import torch
+
+        return torch.from_numpy(self.values)
 
 
 class Reader:
@@ -42,7 +42,7 @@ class Reader:
     def __init__(
         self,
         source: Source,
-        preprocessing: Preprocessing,
+        preprocessing: Steps,
         likely_bands: int | None,
         image_bands: Any = None,
         digests: bool = False,
@@ -50,7 +50,7 @@ class Reader:
         self.source, self._steps, self._likely_bands = source, preprocessing, likely_bands
         self._image_bands, self._digests = band_names(image_bands), digests
         self._skipped: dict[int, str] = {}
-        self._spans: list[tuple[float, float]] = []
+        self._spans: dict[int, tuple[float, float]] = {}
         self.found_bands: tuple[str, ...] | None = None
 
     @property
@@ -59,7 +59,18 @@ class Reader:
 
     @property
     def value_range(self) -> tuple[float, float] | None:
-        return (min(s[0] for s in self._spans), max(s[1] for s in self._spans)) if self._spans else None
+        spans = list(self._spans.values())
+        return (min(span[0] for span in spans), max(span[1] for span in spans)) if spans else None
+
+    def notes(self, chunk: Sequence[int]) -> dict[str, Any]:
+        """What reading `chunk` added to the record, for `restore`."""
+        skipped = [(index, self._skipped[index]) for index in chunk if index in self._skipped]
+        return {"skipped": skipped, "span": self._spans.get(chunk[0])}
+
+    def restore(self, chunk: Sequence[int], notes: dict[str, Any]) -> None:
+        self._skipped.update(notes["skipped"])
+        if notes["span"]:
+            self._spans[chunk[0]] = notes["span"]
 
     def read(self, indices: Sequence[int]) -> Iterator[Loaded]:
         """The images that can be used, one at a time, so that a caller may shrink each before the next."""
@@ -73,7 +84,7 @@ class Reader:
             low, high = min(low, image.span[0]), max(high, image.span[1])
             yield image
         if low <= high:
-            self._spans.append((low, high))
+            self._spans[indices[0]] = (low, high)
 
     def _load(self, index: int) -> Loaded:
         steps = self._steps
@@ -99,8 +110,9 @@ class Reader:
         span = (float(span[0]), float(span[1]))
         if steps.value_range and max(map(abs, span)) > max(map(abs, steps.value_range)):
             check_same_units(steps.value_range, span, "the model takes")
-        return Loaded(index, torch.from_numpy(pixels), nodata, span, picture.digest() if self._digests else 0)
+        return Loaded(index, pixels, nodata, span, picture.digest() if self._digests else 0)
 
+    @cached_property
     def first(self) -> Loaded | None:
         return next(self.read(range(len(self.source))), None)
 
@@ -127,55 +139,3 @@ class Reader:
 
 def _photo_bands(picture: Any) -> tuple[str, ...] | None:
     return band_names("rgb") if picture.photo and len(picture.pixels) == 3 else None
-
-
-@contextmanager
-def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
-    """A bar on standard error, if that is a terminal or a notebook. Yields a function that advances it."""
-    console = Console(file=None if "ipykernel" in sys.modules else sys.stderr)
-    hidden = not (console.is_terminal or console.is_jupyter)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False) as bar:
-        task = bar.add_task(description, total=total)
-        yield lambda done: bar.advance(task, done)
-
-
-def map_chunks(
-    work: Callable[[Sequence[int]], T], indices: Sequence[int], size: int, description: str
-) -> Iterator[T]:
-    """`work` on each chunk of `indices`, in order, with a few chunks in flight.
-
-    Each worker decodes its chunk and runs the network on it. Decoding so overlaps with the network, and
-    no core waits at the end of each layer for another that is busy decoding.
-    """
-    chunks = [indices[start : start + size] for start in range(0, len(indices), size)]
-    threads = torch.get_num_threads()
-    workers = min(threads, _MOST_WORKERS, len(chunks))
-    with progress_bar(description, len(indices)) as advance:
-
-        def run(chunk: Sequence[int]) -> T:
-            with torch.no_grad():
-                result = work(chunk)
-            advance(len(chunk))
-            return result
-
-        if workers < 2:
-            yield from map(run, chunks)
-            return
-        pool = ThreadPoolExecutor(workers, initializer=_use_threads, initargs=(threads // workers,))
-        waiting: deque[Future[T]] = deque()
-        try:
-            for chunk in chunks:
-                waiting.append(pool.submit(run, chunk))
-                if len(waiting) > 2 * workers:
-                    yield waiting.popleft().result()
-            while waiting:
-                yield waiting.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
-            torch.set_num_threads(threads)
-
-
-def _use_threads(count: int) -> None:
-    torch.get_num_threads()  # a thread's first use resets its count to the process's
-    torch.set_num_threads(count)

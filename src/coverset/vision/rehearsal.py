@@ -9,9 +9,10 @@ from coverset.core.outputs import Outputs
 from coverset.vision.corruptions import FAMILIES, Corruption, corrupt
 from coverset.vision.faults import Seeds
 from coverset.vision.inference import as_stored
+from coverset.vision.loop import map_chunks
 from coverset.vision.model import Model
 from coverset.vision.preprocessing import as_float, by_shape
-from coverset.vision.reading import Reader, map_chunks
+from coverset.vision.reading import Reader
 
 MOST_PASSES = 5000
 _POOL_IMAGES, _POOL_BYTES = 600, 1 << 29
@@ -57,7 +58,7 @@ def run_scenes(
         by_shape([pool[row] for row in rows], spoil, model.batch_pixels)
         images = [spoiled[place] for place in range(size)]
         logits, embedding = (model_for(images) if model_for else model).run(images)
-        signals = {"embedding": as_stored(embedding)} if embedding.shape[1] else {}
+        signals = {"embedding": as_stored(embedding.cpu().numpy())} if embedding.shape[1] else {}
         return Outputs(logits.cpu().numpy(), labels=labels[rows], signals=signals)
 
     def work(chunk: Sequence[int]) -> list[tuple[str, Outputs]]:

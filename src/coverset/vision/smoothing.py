@@ -12,9 +12,10 @@ from coverset.robust.threat import Noise
 from coverset.robust.votes import Draw
 from coverset.vision.faults import Fault, Seeds
 from coverset.vision.inference import chunk_size
+from coverset.vision.loop import map_chunks
 from coverset.vision.model import Model
 from coverset.vision.preprocessing import as_float
-from coverset.vision.reading import Loaded, Reader, map_chunks
+from coverset.vision.reading import Loaded, Reader
 from coverset.vision.runner import logits_of
 
 # A chunk's images wait at their own size until their votes are in.
@@ -36,7 +37,7 @@ class Smoother:
 
     def chunk_size(self, copies: int) -> int:
         """Images in a chunk, if each gets this many copies at once."""
-        first = self.reader.first()
+        first = self.reader.first
         held = _HELD_VALUES // (first.pixels.numel() if first else 1)
         return max(1, min(held, _BATCHES_A_CHUNK * chunk_size(self.model, self.reader) // copies))
 

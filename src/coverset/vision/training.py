@@ -16,11 +16,12 @@ from coverset.core.errors import CoversetError, check_choice, check_count, check
 from coverset.io.atomic import PathLike, check_writable
 from coverset.io.sources import natural_order, open_source
 from coverset.robust.threat import Noise
-from coverset.vision import loading, networks
+from coverset.vision import networks, weights
 from coverset.vision.faults import Fault
+from coverset.vision.loop import map_chunks, progress_bar
 from coverset.vision.model import Model, choose_device
 from coverset.vision.preprocessing import Preprocessing, as_float, by_shape
-from coverset.vision.reading import Reader, map_chunks, progress_bar
+from coverset.vision.reading import Reader
 from coverset.vision.runner import has_bf16
 
 _LARGEST_DEFAULT_SIZE = 224
@@ -47,7 +48,7 @@ class _TrainingSet:
         self.source = open_source(images, labels)
         steps = Preprocessing(bands=bands, scale=scale, fit="squash")
         probe = Reader(self.source, steps, steps.band_count, image_bands)
-        if (first := probe.first()) is None:
+        if (first := probe.first) is None:
             raise CoversetError("There is no image to train on that can be read.")
         count, *sides = first.pixels.shape
         shrink = min(1.0, _LARGEST_DEFAULT_SIZE / max(sides))
@@ -297,7 +298,7 @@ def _fit(
         return min(1, (step + 1) / (0.1 * steps)) * (1 + math.cos(math.pi * step / steps)) / 2 if decay else 1
 
     with _seeded(seed, device), progress_bar("Training", steps) as advance, ThreadPoolExecutor(1) as ahead:
-        module: Any = loading.build(about, pretrained=True)
+        module: Any = weights.build(about, pretrained=True)
         module.to(device, memory_format=torch.channels_last).train()
         if learning_rate is None:
             has_norm = any(isinstance(layer, torch.nn.BatchNorm2d) for layer in module.modules())
@@ -323,8 +324,8 @@ def _fit(
                 advance(1)
             if report:
                 report(epoch, total / per_epoch)
-    model = loading.assemble(module, about, np.unique(data.digests), {"device": device})
+    model = weights.assemble(module, about, np.unique(data.digests), {"device": device})
     model.skipped = data.skipped
     if output is not None:
-        loading.save_weights(model, about, output)
+        weights.save_weights(model, about, output)
     return model

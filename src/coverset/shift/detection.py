@@ -1,0 +1,124 @@
+"""A permutation test of whether new images are drawn as the calibration images were."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from coverset.core.calibration import Calibration
+from coverset.core.outputs import Outputs
+from coverset.shift.confidence import top_surprise
+
+FALSE_ALARM_RATE = 0.01
+FEWEST_IMAGES = 20
+_SHUFFLES = 299
+_ROWS_AT_ONCE = 4096
+_EMBEDDING_DIRECTIONS = 256
+_BAND_SIGNALS = ("brightness", "contrast", "detail")
+
+
+@dataclass(frozen=True)
+class Detection:
+    """`moved` gives each signal that moved, farthest first, with its change in the calibration's spreads."""
+
+    p_value: float
+    moved: dict[str, float]
+
+    @property
+    def found(self) -> bool:
+        return self.p_value <= FALSE_ALARM_RATE
+
+
+def scalar_signals(signals: dict[str, np.ndarray], bands: tuple[str, ...] | None) -> dict[str, np.ndarray]:
+    """The signals that are one number an image, under the names that users see."""
+    found = {"confidence": np.exp(-signals["doubt"].astype(np.float64))}
+    if "reconstruction" in signals:
+        found["reconstruction loss"] = signals["reconstruction"]
+    if "bands" in signals:
+        for band, what in np.ndindex(signals["bands"].shape[1:]):
+            found[f"{_BAND_SIGNALS[what]} of band {bands[band] if bands else band}"] = signals["bands"][
+                :, band, what
+            ]
+    return found
+
+
+def shared_signals(
+    calibration: Calibration, new: Outputs
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """The signals that both sides have, with "top" and "doubt"."""
+    after = new.signals | dict(zip(("top", "doubt"), top_surprise(new, calibration.kind), strict=True))
+    names = [
+        n
+        for n, signal in calibration.signals.items()
+        if n in after and after[n].shape[1:] == signal.shape[1:]
+    ]
+    if calibration.vae and new.vae and calibration.vae.fingerprint != new.vae.fingerprint:
+        names.remove("reconstruction")
+    return {name: calibration.signals[name] for name in names}, {name: after[name] for name in names}
+
+
+def detect(calibration: Calibration, new: Outputs) -> Detection:
+    """Compare the two sides on every signal at once.
+
+    The largest standardised difference is ranked among those of random reassignments of the images, so
+    without shift an alarm comes with probability at most `FALSE_ALARM_RATE`, however many signals there are.
+    """
+    from scipy.stats import rankdata
+
+    before, after = shared_signals(calibration, new)
+    n, both = len(calibration.scores), {name: np.concatenate([before[name], after[name]]) for name in before}
+    total, rng = n + len(new), np.random.default_rng(calibration.seed)
+    scalars = scalar_signals(both, calibration.model and calibration.model.preprocessing["bands"])
+    ranks = rankdata(np.column_stack(list(scalars.values())), axis=0).astype(np.float32) / total
+    blocks = {"": ranks - ranks.mean(axis=0)}
+    if "embedding" in both:
+        blocks["embedding"] = _directions(both["embedding"], rng)
+    features = np.hstack(list(blocks.values()))
+
+    # Row 0 is the true assignment. Marking the smaller side keeps this quick for a small batch.
+    smaller = min(n, len(new))
+    chosen = [np.arange(n) if n == smaller else np.arange(n, total)]
+    chosen += [rng.choice(total, smaller, replace=False, shuffle=False) for _ in range(_SHUFFLES)]
+    sums = np.array([features[rows].sum(axis=0) for rows in chosen])
+    classes = np.unique(both["top"], return_inverse=True)[1]
+    expected = np.bincount(classes) * smaller / total
+    mix = [
+        ((np.bincount(classes[rows], minlength=len(expected)) - expected) ** 2 / expected).sum()
+        for rows in chosen
+    ]
+
+    statistics = dict(zip(scalars, np.abs(sums[:, : len(scalars)]).T, strict=True)) | {
+        "class mix": np.sqrt(mix)
+    }
+    if "embedding" in both:
+        statistics["embedding"] = np.linalg.norm(sums[:, len(scalars) :], axis=1)
+    table = np.column_stack(list(statistics.values()))
+    # Quantiles scale each column. Unlike a standard deviation, they are not swamped by the true assignment.
+    low, high = np.quantile(table, [0.5, 0.9], axis=0)
+    table = (table - low) / np.where(high > low, high - low, np.inf)
+    largest = table.max(axis=1)
+    p_values = (largest[:, None] >= table[0]).mean(axis=0)
+    names = list(statistics)
+    moved = [names[place] for place in np.argsort(-table[0]) if p_values[place] <= FALSE_ALARM_RATE]
+    return Detection(float(p_values.min()), {name: _change(name, scalars, both, n) for name in moved})
+
+
+def _directions(embedding: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The centred embedding, along a few hundred random directions if it is wider."""
+    width = embedding.shape[1]
+    basis = np.eye(width, dtype=np.float32)
+    if width > _EMBEDDING_DIRECTIONS:
+        basis = rng.standard_normal((width, _EMBEDDING_DIRECTIONS), dtype=np.float32)
+    parts = np.array_split(embedding, -(-len(embedding) // _ROWS_AT_ONCE))
+    projected = np.concatenate([part.astype(np.float32) @ basis for part in parts])
+    return projected - projected.mean(axis=0)
+
+
+def _change(name: str, scalars: dict[str, np.ndarray], both: dict[str, np.ndarray], n: int) -> float:
+    if name == "class mix":  # the share of images that would have to change class
+        width = both["top"].max() + 1
+        shares = [np.bincount(side, minlength=width) / len(side) for side in np.split(both["top"], [n])]
+        return float(np.abs(shares[1] - shares[0]).sum() / 2)
+    before, after = np.split(scalars.get(name, both.get(name)), [n])
+    change = after.mean(axis=0, dtype=np.float64) - before.mean(axis=0, dtype=np.float64)
+    spread = np.sqrt(before.var(axis=0, dtype=np.float64).sum()) or 1.0
+    return float((change if name in scalars else np.linalg.norm(change)) / spread)

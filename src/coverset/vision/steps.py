@@ -1,0 +1,85 @@
+"""What is done to an image on its way to a network, whichever library then does it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from coverset.core.bands import band_names
+from coverset.core.errors import CoversetError, check_choice, check_count, check_positive
+
+_THINNEST = 16
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Select `bands`, divide by `scale`, resize and crop to `size`, subtract `mean`, divide by `std`.
+
+    Noise goes in before the resizing, since a radius is measured on the image's own pixels.
+    """
+
+    bands: Any = None
+    scale: float = 1.0
+    size: Any = None
+    crop: float = 1.0
+    fit: str = "center"
+    interpolation: str = "bilinear"
+    mean: Any = None
+    std: Any = None
+    value_range: Any = None
+
+    def __post_init__(self) -> None:
+        check_positive("scale", self.scale)
+        check_choice("fit", self.fit, ("center", "squash", "border"))
+        check_choice("interpolation", self.interpolation, ("bilinear", "bicubic"))
+        if not 0 < self.crop <= 1:
+            raise CoversetError(f"crop is the share of each side that is kept, up to 1, not {self.crop}.")
+        plain: dict[str, Any] = {"bands": band_names(self.bands), "scale": float(self.scale)}
+        if self.size is not None:
+            sides = np.broadcast_to(self.size, 2).tolist()
+            for side in sides:
+                check_count("size", side, most=16_384)
+            plain["size"] = tuple(sides)
+        for name in ("mean", "std", "value_range"):
+            if (values := getattr(self, name)) is not None:
+                plain[name] = tuple(np.asarray(values, dtype=np.float64).ravel().tolist())
+        self.__dict__.update(plain)
+        if min(self.std or [1]) <= 0:
+            raise CoversetError(f"std must be above 0 in every band, not {self.std}.")
+        if len(self._counts) > 1:
+            raise CoversetError(
+                f"bands, mean and std disagree on the number of bands: {sorted(self._counts)}."
+            )
+
+    @property
+    def _counts(self) -> set[int]:
+        counts = {len(each) for each in (self.mean, self.std) if each and len(each) > 1}
+        return counts | {len(self.bands)} if self.bands else counts
+
+    @property
+    def band_count(self) -> int | None:
+        return min(self._counts, default=None)
+
+    def plan(self, images: Any) -> tuple[Any, list[int]]:
+        """The part of `images` (..., h, w) to resize, and the size to give it before the crop."""
+        (h, w), target = images.shape[-2:], [math.floor(side / self.crop) for side in self.size]
+        if self.fit == "center":
+            # A thin strip would be enlarged, only to be cropped away.
+            h, w = min(h, _THINNEST * w), min(w, _THINNEST * h)
+            ratio = max(target[0] / h, target[1] / w)
+            return centre(images, h, w), [max(target[0], int(h * ratio)), max(target[1], int(w * ratio))]
+        if self.fit == "border":
+            ratio = min(target[0] / h, target[1] / w)
+            return images, [max(1, round(h * ratio)), max(1, round(w * ratio))]
+        return images, target
+
+
+def centre(images: Any, height: int, width: int) -> Any:
+    top, left = round((images.shape[-2] - height) / 2), round((images.shape[-1] - width) / 2)
+    return images[..., top : top + height, left : left + width]
+
+
+def in_own_units(pixels: np.ndarray) -> np.ndarray:
+    """Pixels as float32, with 8-bit values as 0..1."""
+    return pixels / np.float32(255) if pixels.dtype == np.uint8 else pixels
