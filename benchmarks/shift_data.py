@@ -15,6 +15,7 @@ from coverset.io.sources import open_source
 from coverset.vision.corruptions import FAMILIES, corrupt
 from coverset.vision.faults import Seeds
 from coverset.vision.inference import reader_for
+from coverset.vision.norm_layers import ALIGNED_IMAGES, align, norm_statistics, read_sample
 from coverset.vision.rehearsal import MOST_PASSES, read_pool, run_scenes
 
 BACKBONES = {"cnn": "timm:resnet18.a1_in1k", "vit": "timm:vit_small_patch16_224.augreg_in21k_ft_in1k"}
@@ -162,34 +163,54 @@ def outputs_for(name, backbone, shift):
 
 
 @cache
-def scenes_for(name, backbone):
-    """The rehearsal's batches, each with its family."""
+def pool_for(name, backbone):
+    model, clean = model_for(name, backbone), outputs_for(name, backbone, "calibration")
+    reader = reader_for(model, open_source(parts(name)["calibration"][0]), None)
+    return read_pool(model, reader, range(len(clean)), clean.labels)
+
+
+@cache
+def statistics_for(name, backbone):
+    return norm_statistics(model_for(name, backbone), pool_for(name, backbone)[0])
+
+
+@cache
+def scenes_for(name, backbone, aligned=False):
+    """The rehearsal's batches, each with its family. If `aligned`, each image has both models' logits."""
 
     def compute():
-        model, clean = model_for(name, backbone), outputs_for(name, backbone, "calibration")
-        reader = reader_for(model, open_source(parts(name)["calibration"][0]), None)
-        pool, accuracy = (
-            read_pool(model, reader, range(len(clean))),
-            np.mean(clean.logits.argmax(1) == clean.labels),
-        )
-        families, scenes = zip(
-            *run_scenes(model, pool, clean.labels, accuracy, MOST_PASSES, Seeds(0)), strict=True
+        clean = outputs_for(name, backbone, "calibration")
+        accuracy = np.mean(clean.logits.argmax(1) == clean.labels)
+        statistics = statistics_for(name, backbone) if aligned else ()
+        found = run_scenes(
+            model_for(name, backbone),
+            *pool_for(name, backbone),
+            accuracy,
+            "logits",
+            MOST_PASSES,
+            Seeds(0),
+            statistics,
         )
         return cs.Outputs(
-            np.concatenate([scene.logits for scene in scenes]),
-            labels=np.concatenate([scene.labels for scene in scenes]),
-            groups=np.repeat(families, len(scenes[0])),
-            signals={"embedding": np.concatenate([scene.signals["embedding"] for scene in scenes])},
+            np.concatenate([scene[0].logits for _, scene in found]),
+            labels=np.concatenate([scene[0].labels for _, scene in found]),
+            groups=[family for family, scene in found for _ in range(len(scene[0]))],
+            signals={"aligned": np.concatenate([scene[-1].logits for _, scene in found])},
         )
 
-    whole = stored(f"{name}-{backbone}-rehearsal", compute)
+    whole = stored(f"{name}-{backbone}-rehearsal{'-aligned' * aligned}", compute)
     batches = np.split(np.arange(len(whole)), 2 * sum(map(len, FAMILIES.values())))
     return [(whole.groups[rows[0]], whole[rows]) for rows in batches]
 
 
-if __name__ == "__main__":
-    for name in ALL_SOURCES:
-        for backbone in BACKBONES:
-            scenes_for(name, backbone)
-            for shift, _, _ in shifts(name):
-                outputs_for(name, backbone, shift)
+def tuned_outputs(name, backbone, shift, how):
+    """Outputs of a model whose norm layers were fitted to the shift, by "statistics" or by "entropy"."""
+
+    def compute():
+        model, (images, labels) = model_for(name, backbone), shifted(name, shift)
+        if how == "entropy":
+            return cs.infer(cs.minimise_entropy(model, images), images, labels=labels)
+        sample = read_sample(model, reader_for(model, open_source(images), None), ALIGNED_IMAGES)
+        return cs.infer(align(model, sample, statistics_for(name, backbone)), images, labels=labels)
+
+    return stored(f"{name}-{backbone}-{shift}-{how}", compute)

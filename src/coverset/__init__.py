@@ -3,10 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from coverset.core.calibration import Calibration, calibrate
+from coverset.core.calibration import Calibration
 from coverset.core.errors import CoversetError, CoversetWarning, explaining_imports
+from coverset.core.fitting import calibrate
 from coverset.core.metrics import Evaluation, evaluate
 from coverset.core.outputs import Outputs
+from coverset.core.planning import coverage_range, images_for
 from coverset.core.scores import Score
 from coverset.core.sets import Guarantee, PredictionSets
 from coverset.core.threshold import threshold
@@ -42,6 +44,8 @@ _LAZY = {
     "minimise_entropy": "vision.norm_layers",
     "read_pixels": "io.maps",
     "write_map": "io.maps",
+    "adapt_model": "vision.rehearsal",
+    "rehearse": "vision.rehearsal",
     "Model": "vision.model",
     "Noise": "robust.threat",
     "Threat": "robust.threat",
@@ -70,7 +74,9 @@ __all__ = [
     "PredictionSets",
     "Score",
     "calibrate",
+    "coverage_range",
     "evaluate",
+    "images_for",
     "threshold",
 ]
 

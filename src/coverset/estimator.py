@@ -10,7 +10,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from coverset.core.calibration import calibrate
+from coverset.core.fitting import calibrate
 from coverset.core.outputs import Outputs
 from coverset.core.sets import PredictionSets
 

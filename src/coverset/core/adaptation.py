@@ -52,3 +52,29 @@ class Adaptation:
     own_weight: PerImage | None = None
     scale: PerImage | None = None
     diagnostics: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def changes_sets(self) -> bool:
+        return bool(self.offset) or any(
+            part is not None for part in (self.thresholds, self.weights, self.scale)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Rehearsal:
+    """What spoiled copies of the calibration images taught, one row a batch. Row 0 is the clean batch.
+
+    descriptors: (batches, 3), which need no labels.
+    sharpness: (batches,), how far the model's probabilities could be trusted.
+    images: (batches,), each batch's size.
+    aligned: the same batches through a model whose norm layers were aligned with each.
+    gains: (batches,), the log of the set size with that model over the size without, at equal coverage.
+    norm_statistics: what the alignment restores.
+    """
+
+    descriptors: np.ndarray
+    sharpness: np.ndarray
+    images: np.ndarray
+    aligned: "Rehearsal | None" = None
+    gains: np.ndarray | None = None
+    norm_statistics: list[np.ndarray] = field(default_factory=list)

@@ -1,28 +1,47 @@
-"""`calibrate`, and the one rule that makes sets: keep y for image i when score[i, y] <= threshold."""
+"""`Calibration`, and the one rule that makes sets: keep y for image i when score[i, y] <= threshold."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from coverset.core.adaptation import Adaptation
+from coverset.core.adaptation import Adaptation, Rehearsal
 from coverset.core.blocks import for_each_block
 from coverset.core.classes import Classes
-from coverset.core.errors import CoversetError, check_count
+from coverset.core.errors import CoversetError
 from coverset.core.inputs import as_array, as_names, as_weights, frozen
-from coverset.core.outputs import Outputs, as_outputs, check_same_classes, unseen_rows
-from coverset.core.partition import Partition, divide, read_by
+from coverset.core.outputs import Outputs, as_outputs, check_same_classes
+from coverset.core.partition import Partition
 from coverset.core.provenance import Assumption, ModelRecord, check_same_units
 from coverset.core.rows import Rows, guess_kind
 from coverset.core.scores import Score
-from coverset.core.sets import Guarantee, PredictionSets, fill_empty, scope
+from coverset.core.sets import Guarantee, PredictionSets, fill_empty
 from coverset.core.threshold import Cells, check_alpha, images_needed
 
 # Thresholds that differ by image and by class are worked out for this many at a time.
 _LIMITS_AT_ONCE = 1 << 22
 # Fewer single logits than this may all lie in 0..1 by chance.
 _ENOUGH_TO_TELL = 50
+
+
+@dataclass(frozen=True, eq=False)
+class PValues:
+    """`values` (n, classes): under exchangeability, the true class's is at most a with probability at most a."""
+
+    values: np.ndarray
+    classes: Classes
+
+    @property
+    def credibility(self) -> np.ndarray:
+        """The largest p-value (n,). It is low for an image unlike any calibration image."""
+        return self.values.max(axis=1)
+
+    @property
+    def confidence(self) -> np.ndarray:
+        """1 less the second largest p-value (n,): the highest level at which the set has one class."""
+        return 1 - np.partition(self.values, -2, axis=1)[:, -2]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +66,11 @@ class Calibration:
     value_range: tuple[float, float] | None = None
     image_size: tuple[int, int] | None = None
     assumption: Assumption | None = None
+    delta: float | None = None
+    # The outputs of a few calibration images, on which `adapt` rehearses shifts.
+    sample: np.ndarray
+    sample_rows: np.ndarray
+    rehearsal: Rehearsal | None = None
     adaptation: Adaptation | None = None
 
     @property
@@ -60,18 +84,24 @@ class Calibration:
 
     @cached_property
     def guarantee(self) -> Guarantee:
-        level, whom = 1 - self.alpha, scope(self.partition.by_class, self.partition.groups is not None)
+        level, whom = 1 - self.alpha, self.partition.scope
         if self.score.name == "naive":
             return Guarantee("estimated", level, whom, "They take the model's probabilities on trust.")
-        if self.adaptation:
+        if self.adaptation and self.adaptation.changes_sets:
             how = f"They were adapted to the new images by {self.adaptation.method}, without labels."
+            if self.adaptation.method == "auto":
+                how = "They were widened for the new images without labels, from the exact thresholds."
             return Guarantee("estimated", level, whom, how)
         assumes = "This assumes that new images are drawn in the same way as the calibration images"
         if self.weights is not None:
             assumes += ", except that each is as much likelier among the new images as its weight says"
         extra = self.assumption or Assumption("")
         return Guarantee(
-            "estimated" if extra.estimated else "exact", level, whom, f"{assumes}. {extra.text}".strip()
+            "estimated" if extra.estimated else "exact",
+            level,
+            whom,
+            f"{assumes}. {extra.text}".strip(),
+            self.delta,
         )
 
     def with_alpha(self, alpha: float) -> "Calibration":
@@ -79,11 +109,16 @@ class Calibration:
         if self.adaptation:
             raise CoversetError("An adaptation holds for one alpha. Change alpha first, and then adapt.")
         changed = replace(self, alpha=check_alpha(alpha))
-        changed._warn_if_short()
+        changed.warn_if_short()
         return changed
 
-    def adapt(self, new: Any, *, method: str = "wqlcp") -> "Calibration":
-        """Adapt to a batch of unlabelled outputs. The sets' guarantee becomes an estimate."""
+    def adapt(self, new: Any, *, method: str = "auto") -> "Calibration":
+        """Adapt to a batch of unlabelled outputs. `.adaptation.diagnostics` of the result says what was found.
+
+        "auto" tests for a shift. If there is none, the sets stay as they are, and exact. Otherwise they are
+        widened, and their guarantee becomes an estimate. The published methods are "rlscp", "wqlcp", "wcp",
+        "sscp", "ecp", "eacp", "qtc" and "label-shift".
+        """
         from coverset.shift import adapt
 
         return adapt(self, self.accept(new), method)
@@ -91,13 +126,17 @@ class Calibration:
     def predict(self, outputs: Any, *, groups: Any = None, weights: Any = None) -> PredictionSets:
         """Sets for new `outputs` (n, classes). Each set depends on its own row alone."""
         new = self.accept(outputs)
+        if new.model and new.model.tuned_by and not self.adaptation:
+            raise CoversetError(
+                "These outputs are of an adapted model, which was not calibrated. Call adapt first."
+            )
         n, width = len(new), len(self.classes)
         table_rows = self.partition.rows_for(groups, new.groups, n)
         masses = self._own_masses(new, weights)
         mask, top = np.empty((n, width), dtype=bool), np.empty(n, dtype=np.int64)
         scale = self.adaptation.scale(new.signals) if self.adaptation and self.adaptation.scale else None
         per_image = masses is not None or scale is not None
-        step = max(1, _LIMITS_AT_ONCE // self.partition.shape[1] if per_image else n)
+        step = max(1, _LIMITS_AT_ONCE // len(self.partition.columns) if per_image else n)
         for start in range(0, n, step):
             part = slice(start, start + step)
             table, picks = self._table, None if table_rows is None else table_rows[part]
@@ -119,7 +158,40 @@ class Calibration:
             groups=new.groups if groups is None else as_names(groups, n, "groups"),
             nodata=new.signals.get("nodata"),
             skipped=new.skipped,
+            outputs=new,
+            calibration=self,
         )
+
+    def predict_alphas(
+        self, outputs: Any, alphas: Iterable[float], **options: Any
+    ) -> dict[float, PredictionSets]:
+        """Nested sets at several miss rates. `options` are those of `predict`."""
+        new = self.accept(outputs)
+        return {alpha: self.with_alpha(alpha).predict(new, **options) for alpha in alphas}
+
+    def all_scores(self, new: Outputs) -> np.ndarray:
+        """The score (n, classes) of every class."""
+        scores = np.empty((len(new), len(self.classes)))
+
+        def score_block(block: slice) -> None:
+            scores[block] = self.score.of_all(
+                self.score.rows(new.logits[block], self.kind, block.start), self.seed
+            )
+
+        for_each_block(score_block, *scores.shape)
+        return scores
+
+    def p_values(self, outputs: Any, *, groups: Any = None, weights: Any = None) -> PValues:
+        """Conformal p-values. The set at any alpha is the classes whose p-value is above it."""
+        if self.score.name == "naive" or self.delta or (self.adaptation and self.adaptation.changes_sets):
+            raise CoversetError("p-values need a calibrated score, without delta and without adaptation.")
+        new = self.accept(outputs)
+        values, masses = self.all_scores(new), self._own_masses(new, weights)
+        for cell, members, columns in self._cells_of(self.partition.rows_for(groups, new.groups, len(new))):
+            own = 1.0 if masses is None else masses[members, None]
+            place = (members, columns) if isinstance(members, slice) else np.ix_(members, columns)
+            values[place] = self._cells.p_values(cell, values[place], own)
+        return PValues(values, self.classes)
 
     def accept(self, outputs: Any) -> Outputs:
         """`outputs` as `Outputs`, if they are of the kind that was calibrated."""
@@ -165,7 +237,7 @@ class Calibration:
         top: np.ndarray,
     ) -> None:
         def keep_block(block: slice) -> None:
-            rows = Rows(values[block], self.kind, first + block.start)
+            rows = self.score.rows(values[block], self.kind, first + block.start)
             self.score.within(
                 rows, table[:1] if picks is None else table[picks[block]], self.seed, mask[block]
             )
@@ -195,7 +267,7 @@ class Calibration:
         return Cells(self.scores, None if self.partition.shape == (1, 1) else self.cells, self._masses)
 
     def _limit(self, cell: int, own_mass: Any) -> Any:
-        limit = self._cells.threshold(cell, self.alpha, own_mass)
+        limit = self._cells.threshold(cell, self.alpha, own_mass, self.delta)
         return limit + self.adaptation.offset if self.adaptation else limit
 
     @cached_property
@@ -212,125 +284,34 @@ class Calibration:
             usual_mass = 1.0 if self._masses is None else self._masses.mean()
             cells = list(self._cells.spans)
             table.ravel()[cells] = [self._limit(cell, usual_mass) for cell in cells]
+            table = table[:, self.partition.columns]
         return frozen(table)
+
+    def _cells_of(self, table_rows: np.ndarray | None) -> Iterator[tuple[int, Any, np.ndarray]]:
+        """Each cell that new images fall in, with those images and its classes."""
+        width = self.partition.shape[1]
+        columns = np.broadcast_to(self.partition.columns, len(self.classes))
+        classes = np.split(np.argsort(columns, kind="stable"), np.cumsum(np.bincount(columns))[:-1])
+        for row in [0] if table_rows is None else np.unique(table_rows).tolist():
+            members = slice(None) if table_rows is None else np.flatnonzero(table_rows == row)
+            yield from ((row * width + column, members, classes[column]) for column in range(width))
 
     def _weighted_limits(self, table_rows: np.ndarray | None, masses: np.ndarray) -> np.ndarray:
         """Each image's own thresholds (n, classes or 1)."""
         width = self.partition.shape[1]
         limits = np.empty((width, len(masses)))
-        for row in [0] if table_rows is None else np.unique(table_rows).tolist():
-            members = slice(None) if table_rows is None else np.flatnonzero(table_rows == row)
-            for column in range(width):
-                limits[column, members] = self._limit(row * width + column, masses[members])
-        return limits.T
+        for cell, members, _ in self._cells_of(table_rows):
+            limits[cell % width, members] = self._limit(cell, masses[members])
+        return limits[self.partition.columns].T
 
-    def _warn_if_short(self) -> None:
+    def warn_if_short(self) -> None:
         if self.score.name != "naive":
-            self.partition.warn_if_short(self.cells, images_needed(self.alpha), f"alpha={self.alpha:g}")
+            self.partition.warn_if_short(
+                self.cells, images_needed(self.alpha, self.delta), f"alpha={self.alpha:g}"
+            )
 
     def __repr__(self) -> str:
         return (
             f"<Calibration: {len(self.scores)} images, {len(self.classes)} classes, "
             f"score {self.score.name}. {self.guarantee}>"
         )
-
-
-def labels_for(outputs: Outputs, labels: Any) -> np.ndarray:
-    """The class indices of `labels`, or of the labels that the outputs carry."""
-    if labels is not None and labels is not outputs.labels:
-        return outputs.classes.encode(labels, len(outputs))
-    if outputs.labels is None:
-        raise CoversetError(outputs.why_unlabelled or "Labels are needed: give each image's true class.")
-    return outputs.labels
-
-
-def calibrate(
-    outputs: Any,
-    labels: Any = None,
-    *,
-    alpha: float = 0.1,
-    score: str | Score = "lac",
-    by: Any = None,
-    groups: Any = None,
-    weights: Any = None,
-    classes: Any = None,
-    allow_empty: bool = False,
-    seed: int = 0,
-) -> Calibration:
-    """Calibrate on labelled images that the model was not trained on.
-
-    outputs: (n, classes) logits or probabilities, (n,) for a binary problem, or `Outputs`.
-    labels: (n,) class indices or names. `Outputs` may carry them.
-    alpha: the share of misses to allow.
-    by: None for one threshold, "class", each image's group, or ("class", groups). "group" takes the
-        groups that `Outputs` carry. by="class" with `groups` also divides by both.
-    weights: (n,) likelihood ratios of new to calibration images.
-    classes: the class names, in the order of the outputs.
-    allow_empty: the textbook rule. Otherwise an empty set gets the top class.
-    seed: fixes the randomised scores.
-
-    >>> cal = calibrate([[0.8, 0.2], [0.3, 0.7]] * 10, ["cat", "dog"] * 10, classes=["cat", "dog"])
-    >>> cal.predict([[0.9, 0.1]])[0]
-    ['cat']
-    """
-    alpha = check_alpha(alpha)
-    check_count("seed", seed, least=0)
-    score = score if isinstance(score, Score) else Score(score)
-    if classes is None and _columns_name_classes(outputs):
-        classes = outputs.columns
-    data = as_outputs(outputs, classes)
-    if len(data) == 0:
-        raise CoversetError("There are no images to calibrate on.")
-    truth = labels_for(data, labels)
-    by_class, members = read_by(by, groups, data.groups, len(data))
-    masses = None if weights is None else as_weights(weights, len(data))
-    if score.name == "naive" and (by_class or members is not None or masses is not None):
-        raise CoversetError("The naive score is not calibrated, so it takes no classes, groups or weights.")
-    if masses is not None and not masses.any():
-        raise CoversetError("All weights are 0. At least one calibration image must count.")
-    if (unseen := unseen_rows(data)) is not None:
-        data, truth = data[unseen], truth[unseen]
-        members, masses = (column if column is None else column[unseen] for column in (members, masses))
-
-    kind = data.kind or guess_kind(data.logits)
-    scores, top, doubt = (np.empty(len(data), dtype) for dtype in (np.float64, np.int32, np.float32))
-
-    def score_block(block: slice) -> None:
-        rows = Rows(data.logits[block], kind, block.start)
-        scores[block], top[block], doubt[block] = (
-            score.of_labels(rows, truth[block], seed),
-            rows.top,
-            rows.doubt,
-        )
-
-    for_each_block(score_block, *data.logits.shape)
-    partition, cells = divide(data.classes, truth, by_class, members)
-    calibration = Calibration(
-        alpha=alpha,
-        score=score,
-        scores=frozen(scores),
-        labels=frozen(truth),
-        partition=partition,
-        cells=frozen(cells),
-        weights=None if masses is None else frozen(masses),
-        allow_empty=bool(allow_empty),
-        seed=int(seed),
-        kind=kind,
-        columns=data.logits.shape[1],
-        signals={
-            name: frozen(signal) for name, signal in (data.signals | {"top": top, "doubt": doubt}).items()
-        },
-        model=data.model,
-        vae=data.vae,
-        value_range=data.value_range,
-        image_size=data.image_size,
-        assumption=data.assumption,
-    )
-    calibration._warn_if_short()
-    return calibration
-
-
-def _columns_name_classes(frame: Any) -> bool:
-    """Whether a data frame's headers can stand as class names."""
-    names = list(getattr(frame, "columns", ()))
-    return len(names) > 1 and len(set(names)) == len(names) and all(isinstance(n, str) for n in names)

@@ -1,6 +1,7 @@
-"""How calibration images are divided into cells: not at all, by class, by group, or by both."""
+"""How calibration images are divided into cells: by class or cluster of classes, by group, both or neither."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,14 +23,31 @@ class Partition:
     classes: Classes
     by_class: bool
     groups: np.ndarray | None
+    # Each class's column, where classes share columns.
+    clusters: np.ndarray | None = None
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        """The column of each class, or one 0 for all."""
+        return (
+            np.arange(len(self.classes) if self.by_class else 1) if self.clusters is None else self.clusters
+        )
+
+    @cached_property
+    def shape(self) -> tuple[int, int]:
+        return 1 if self.groups is None else len(self.groups), int(self.columns.max()) + 1
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return 1 if self.groups is None else len(self.groups), len(self.classes) if self.by_class else 1
+    def scope(self) -> str:
+        """Whom a guarantee is for."""
+        cells = ["each class" if self.clusters is None else "each cluster of similar classes"] * self.by_class
+        cells += ["each group"] * (self.groups is not None)
+        return f"the images of {' in '.join(cells)}" if cells else "images"
 
     def name(self, cell: int) -> str:
         row, column = divmod(cell, self.shape[1])
-        parts = [f"class {self.classes[column]}"] if self.by_class else []
+        names = (self.classes[index] for index in np.flatnonzero(self.columns == column))
+        parts = [f"class {listing(names, 3)}"] if self.by_class else []
         if self.groups is not None:
             parts.append(f"group {self.groups[row]}")
         return " in ".join(parts) or "the calibration"
@@ -63,10 +81,12 @@ class Partition:
             warn(f"Too few images for {purpose}: {', '.join(named)}{rest}. {effect}.")
 
 
-def read_by(by: Any, groups: Any, carried: np.ndarray | None, n: int) -> tuple[bool, np.ndarray | None]:
-    """Read the `by` argument: whether to divide by class, and each image's group if by group."""
-    pair = isinstance(by, tuple | list) and len(by) == 2 and isinstance(by[0], str) and by[0] == "class"
-    by_class = False
+def read_by(
+    by: Any, groups: Any, carried: np.ndarray | None, n: int, ways: tuple[str, ...] = ("class",)
+) -> tuple[str | None, np.ndarray | None]:
+    """Read the `by` argument: which of `ways` divides the classes, and each image's group if by group."""
+    pair = isinstance(by, tuple | list) and len(by) == 2 and isinstance(by[0], str) and by[0] in ways
+    way = None
     for part in by if pair else [by]:
         if part is None:
             continue
@@ -74,26 +94,31 @@ def read_by(by: Any, groups: Any, carried: np.ndarray | None, n: int) -> tuple[b
             if groups is not None:
                 raise CoversetError("The groups were given twice, as by= and as groups=. Give them once.")
             groups = part
-        elif part == "class":
-            by_class = True
+        elif part in ways:
+            way = part
         elif part != "group":
             raise CoversetError(
-                f'by must be None, "class", "group", each image\'s group, or ("class", groups), not {part!r}.'
+                f"by must be None, {', '.join(map(repr, ways))}, 'group', each image's group, or a pair such as "
+                f"('class', groups), not {part!r}."
             )
         elif groups is None:
             if carried is None:
                 raise CoversetError("Calibrating by group needs each image's group, and these have none.")
             groups = carried
-    return by_class, None if groups is None else as_names(groups, n, "groups")
+    return way, None if groups is None else as_names(groups, n, "groups")
 
 
 def divide(
-    classes: Classes, labels: np.ndarray, by_class: bool, groups: np.ndarray | None
+    classes: Classes,
+    labels: np.ndarray,
+    by_class: bool,
+    groups: np.ndarray | None,
+    clusters: np.ndarray | None = None,
 ) -> tuple[Partition, np.ndarray]:
     """The partition, and each calibration image's cell."""
     names, rows = (None, 0) if groups is None else np.unique(groups, return_inverse=True)
-    partition = Partition(classes, by_class, names)
+    partition = Partition(classes, by_class, names, clusters)
     height, width = partition.shape
     if height * width > MOST_CELLS:
         raise CoversetError(f"{height:,} groups of {width:,} classes pass the limit of {MOST_CELLS:,} cells.")
-    return partition, rows * width + labels * by_class
+    return partition, rows * width + partition.columns[labels * by_class]

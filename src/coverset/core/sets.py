@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from coverset.core.classes import Classes
 
-Kind = Literal["exact", "certified", "estimated"]
+if TYPE_CHECKING:
+    from coverset.core.calibration import Calibration
+    from coverset.core.outputs import Outputs
+
+Kind = Literal["exact", "certified", "long-run", "estimated"]
 
 # The reason recorded for a tile without one valid pixel. Unlike other reasons, it is no failure.
 NO_DATA = "no valid pixels"
@@ -18,12 +22,17 @@ COLUMNS = ("id", "classes", "size", "guarantee", "note")
 
 @dataclass(frozen=True)
 class Guarantee:
-    """What the sets promise: its `kind`, the coverage `level`, for whom, and what it `assumes`."""
+    """What the sets promise: its `kind`, the coverage `level`, for whom, and what it `assumes`.
+
+    With `delta`, the level holds in all but that share of calibrations, and not merely on average.
+    """
 
     kind: Kind
     level: float
     scope: str
     assumes: str
+    delta: float | None = None
+    multilabel: bool = False
 
     def __str__(self) -> str:
         rate = f"{self.level * 100:.6g}%"
@@ -32,15 +41,14 @@ class Guarantee:
                 f"Estimated, not guaranteed: the sets aim to hold the true class for {rate} of "
                 f"{self.scope}. {self.assumes}"
             )
-        return (
-            f"{self.kind.capitalize()}: the set holds the true class for at least {rate} of {self.scope}, "
-            f"on average over calibrations. {self.assumes}"
-        )
-
-
-def scope(by_class: bool, by_group: bool) -> str:
-    cells = " in ".join(["each class"] * by_class + ["each group"] * by_group)
-    return f"the images of {cells}" if cells else "images"
+        promise = f"the set holds the true class for at least {rate} of {self.scope}"
+        if self.multilabel:
+            promise = f"the set holds at least {rate} of an image's true classes, averaged over {self.scope}"
+        when = "as the stream grows long" if self.kind == "long-run" else "on average over calibrations"
+        if self.delta is not None:
+            when = f"with probability {100 - 100 * self.delta:.6g}% over the draw of the calibration images"
+            when += "" if self.scope == "images" else ", taken one at a time"
+        return f"{self.kind.capitalize()}: {promise}, {when}. {self.assumes}"
 
 
 def fill_empty(mask: np.ndarray, top: np.ndarray) -> None:
@@ -57,6 +65,7 @@ class PredictionSets:
     top: (n,), the likeliest class.
     passes: (n,), the model passes that each certified set took.
     nodata: (n,), the share of each image that was missing and filled in.
+    outputs, calibration: what the sets were made from, for `evaluate`.
     skipped: the images that got no set, with the reason for each.
     """
 
@@ -71,6 +80,8 @@ class PredictionSets:
     passes: np.ndarray | None = None
     nodata: np.ndarray | None = None
     skipped: dict[str, str] = field(default_factory=dict)
+    outputs: "Outputs | None" = None
+    calibration: "Calibration | None" = None
 
     @property
     def ids(self) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The conformal threshold. Every method picks its rank here."""
 
+import math
+from bisect import bisect_left
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any
@@ -14,16 +16,14 @@ from coverset.core.inputs import as_array, as_weights
 _ROUNDING = 1 - 8 * np.finfo(np.float64).eps
 
 
-def check_alpha(alpha: Any) -> float:
+def check_alpha(alpha: Any, name: str = "alpha") -> float:
     try:
         value = float(Fraction(str(alpha)))  # by way of text, a float32 0.1 stays 0.1
     except (ValueError, ZeroDivisionError):
         value = float("nan")
     if not 0 < value < 1:
-        raise CoversetError(
-            f"alpha is the share of misses to allow and lies between 0 and 1, not {alpha!r}. "
-            "For 90% coverage, use 0.1."
-        )
+        hint = " It is the share of misses to allow: for 90% coverage, use 0.1." * (name == "alpha")
+        raise CoversetError(f"{name} must lie between 0 and 1, not {alpha!r}.{hint}")
     return value
 
 
@@ -36,18 +36,26 @@ def _as_typed(alpha: float) -> tuple[int, int]:
     return meant.numerator, meant.denominator
 
 
-def rank(n: int, alpha: float) -> int:
+def rank(n: int, alpha: float, delta: float | None = None) -> int:
     """ceil((n + 1)(1 - alpha)) in whole numbers, since floats make it 4 for n = 9 and alpha = 0.7.
+
+    With `delta`, the least rank whose coverage is 1 - alpha in all but that share of calibrations.
 
     >>> rank(9, 0.7)
     3
     """
+    if delta is not None:
+        from scipy.special import bdtrc
+
+        return 1 + bisect_left(range(n), True, key=lambda below: bdtrc(below, n, 1 - alpha) <= delta)
     misses, whole = _as_typed(alpha)
     return n + 1 - (n + 1) * misses // whole
 
 
-def images_needed(alpha: float) -> int:
+def images_needed(alpha: float, delta: float | None = None) -> int:
     """The fewest calibration images that give a finite threshold."""
+    if delta is not None:
+        return math.ceil(math.log(delta) / math.log1p(-alpha))
     misses, whole = _as_typed(alpha)
     return -(-whole // misses) - 1
 
@@ -74,18 +82,27 @@ class Cells:
             for span in self.spans.values():
                 self._mass[span] = np.cumsum(shares[span])
 
-    def threshold(self, cell: int, alpha: float, test_weights: Any = 1.0) -> Any:
+    def threshold(self, cell: int, alpha: float, test_weights: Any = 1.0, delta: float | None = None) -> Any:
         """The smallest score in `cell` whose share reaches 1 - alpha, with the test image's mass at +inf."""
         span = self.spans.get(cell, slice(0, 0))
         n = span.stop - span.start
         if self._mass is None or n == 0:
-            place = rank(n, alpha)
+            place = rank(n, alpha, delta)
             return self._scores[span.start + place - 1] if place <= n else np.inf
         mass = self._mass[span]
         misses, whole = _as_typed(alpha)
         needed = (mass[-1] + test_weights / self._unit) * ((whole - misses) / whole * _ROUNDING)
         index = np.searchsorted(mass, needed)
         return np.where((index < n) & (needed > 0), self._scores[span].take(index, mode="clip"), np.inf)
+
+    def p_values(self, cell: int, scores: np.ndarray, test_weights: Any = 1.0) -> np.ndarray:
+        """The share of `cell`'s mass, the test image's included, whose scores are at least `scores`."""
+        span = self.spans.get(cell, slice(0, 0))
+        below = np.searchsorted(self._scores[span], scores)
+        if self._mass is None:
+            return 1 - below / (span.stop - span.start + 1)
+        mass = np.append(0, self._mass[span])
+        return 1 - mass[below] / np.maximum(mass[-1] + test_weights / self._unit, 1e-300)
 
 
 def threshold(

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from coverset.core.adaptation import Adaptation, PerImage
+from coverset.core.adaptation import Adaptation, PerImage, Rehearsal
 from coverset.core.calibration import Calibration
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
@@ -39,6 +39,7 @@ _RECORDS = {
         Noise,
         Partition,
         PerImage,
+        Rehearsal,
         Rule,
         Score,
         Threat,
@@ -104,7 +105,11 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     if isinstance(value, Classes):
         return {"classes": [list(value), value.aliases, value.numbered]}
     if dataclasses.is_dataclass(value):
-        fields = {f.name: _encode(getattr(value, f.name), arrays) for f in dataclasses.fields(value)}
+        fields = {
+            f.name: _encode(getattr(value, f.name), arrays)
+            for f in dataclasses.fields(value)
+            if f.metadata.get("saved", True)
+        }
         return {"record": type(value).__name__, "fields": fields}
     if isinstance(value, dict):
         return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}

@@ -5,9 +5,19 @@ from dataclasses import replace
 from coverset.core.calibration import Calibration
 from coverset.core.errors import CoversetError, check_choice
 from coverset.core.outputs import Outputs
-from coverset.shift import reconstruction
+from coverset.shift import confidence, default, reconstruction, weighting
 
-ADAPTERS = {"rlscp": reconstruction.rlscp, "wqlcp": reconstruction.wqlcp}
+ADAPTERS = {
+    "auto": default.auto,
+    "rlscp": reconstruction.rlscp,
+    "wqlcp": reconstruction.wqlcp,
+    "wcp": weighting.wcp,
+    "sscp": weighting.sscp,
+    "ecp": confidence.ecp,
+    "eacp": confidence.eacp,
+    "qtc": confidence.qtc,
+    "label-shift": weighting.label_shift,
+}
 
 
 def check_adaptable(calibration: Calibration, method: str) -> None:

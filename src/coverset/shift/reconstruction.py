@@ -42,7 +42,7 @@ def severity(calibration: Calibration, new: Outputs) -> np.ndarray:
 
 
 def require_lac(calibration: Calibration, method: str) -> None:
-    if calibration.score.name != "lac":
+    if calibration.score.name != "lac" or calibration.score.rank_caps:
         raise CoversetError(
             f"{method} rescales probabilities, so it needs the lac score, not {calibration.score.name}."
         )

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from coverset.core.calibration import calibrate, labels_for
 from coverset.core.errors import CoversetError, CoversetWarning, warn
+from coverset.core.fitting import calibrate, labels_for
 from coverset.core.inputs import as_names
 from coverset.core.outputs import Outputs, check_same_classes, unseen_rows
 from coverset.core.partition import read_by
@@ -110,7 +110,16 @@ def survey(
     if (unseen := unseen_rows(outputs)) is not None:
         outputs, indices = outputs[unseen], indices[unseen]
     return Survey(
-        model, reader, threat, outputs, indices, by_class, len(first.pixels), len(fault.bands), seeds, skipped
+        model,
+        reader,
+        threat,
+        outputs,
+        indices,
+        bool(by_class),
+        len(first.pixels),
+        len(fault.bands),
+        seeds,
+        skipped,
     )
 
 

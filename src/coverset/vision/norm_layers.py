@@ -19,14 +19,14 @@ from coverset.vision.runner import logits_of
 
 # Late layers' statistics follow the mix of classes, which is not a fault to remove.
 _EARLY_SHARE = 0.7
-_ALIGNED_IMAGES = 128
+ALIGNED_IMAGES = 128
 # Tent's settings (Wang et al. 2021).
 _TENT_IMAGES, _TENT_BATCH, _TENT_RATE = 1024, 64, 2.5e-4
 
 
-def read_sample(model: Model, reader: Reader, indices: Sequence[int], most: int) -> list[torch.Tensor]:
-    """Up to `most` resized images, spread over `indices`: a folder lists its images class by class."""
-    chosen = np.random.default_rng(0).permutation(np.asarray(indices))[:most].tolist()
+def read_sample(model: Model, reader: Reader, most: int) -> list[torch.Tensor]:
+    """Up to `most` resized images, from all over the source: a folder lists its images class by class."""
+    chosen = np.random.default_rng(0).permutation(len(reader.source))[:most].tolist()
     return [model.preprocessing.resize(image.pixels[None])[0].clone() for image in reader.read(chosen)]
 
 
@@ -63,7 +63,7 @@ def _visit(
         torch.no_grad(),
         torch.autocast(model.device.type, torch.bfloat16, enabled=model.precision == "bfloat16"),
     ):
-        module(_batch(model, images[:_ALIGNED_IMAGES]))
+        module(_batch(model, images[:ALIGNED_IMAGES]))
     for hook in hooks:
         hook.remove()
     return module
@@ -124,7 +124,7 @@ def minimise_entropy(model: Model, images: Any, *, image_bands: Any = None) -> M
     Its outputs are for `adapt(method="eacp")`. `model` is not changed.
     """
     model, source = check_model(model).in_torch(), open_source(images)
-    sample = read_sample(model, reader_for(model, source, image_bands), range(len(source)), _TENT_IMAGES)
+    sample = read_sample(model, reader_for(model, source, image_bands), _TENT_IMAGES)
     if len(sample) < 2:
         raise CoversetError("Minimising entropy needs at least two images that can be read.")
     module = copy.deepcopy(model.module).to(model.device).requires_grad_(False)

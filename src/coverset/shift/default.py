@@ -1,0 +1,120 @@
+"""The default adapter: test for a shift, and widen the sets as far as rehearsal says that it needs."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from coverset.core.adaptation import Adaptation
+from coverset.core.calibration import Calibration
+from coverset.core.errors import warn
+from coverset.core.outputs import Outputs
+from coverset.core.threshold import Cells
+from coverset.shift import rehearsal
+from coverset.shift.confidence import qtc
+from coverset.shift.detection import FALSE_ALARM_RATE, FEWEST_IMAGES, detect, shared_signals
+from coverset.shift.rehearsal import Batch
+
+# A large batch is judged on a random sample of this many outputs, drawn from all of it.
+_SAMPLED_VALUES, _FEWEST_SAMPLED = 1 << 21, 200
+# Below the first displacement, only the class mix has changed; above the second, the images have.
+MIX_ONLY, _CHANGED = 0.1, 0.2
+
+
+def sampled(calibration: Calibration, new: Outputs) -> Outputs:
+    most = max(_FEWEST_SAMPLED, _SAMPLED_VALUES // len(calibration.classes))
+    rng = np.random.default_rng(calibration.seed)
+    return new if len(new) <= most else new[np.sort(rng.choice(len(new), most, replace=False))]
+
+
+def displacement(calibration: Calibration, new: Outputs, clean: Batch, batch: Batch) -> float:
+    """How far the images lie from calibration images of the same predicted class, in within-class spreads.
+
+    A batch of one class and a batch that is all mistaken for one class have much the same logits. This
+    tells them apart.
+    """
+    before, after = shared_signals(calibration, new)
+    features, top, theirs = clean.logits, before["top"][calibration.sample_rows], batch.logits
+    if "embedding" in before:
+        features, top, theirs = before["embedding"].astype(np.float32), before["top"], after["embedding"]
+    classes, member, counts = np.unique(top, return_inverse=True, return_counts=True)
+    order = np.argsort(member, kind="stable")
+    centres = np.add.reduceat(features[order], np.cumsum(counts) - counts) / counts[:, None]
+    known = np.isin(after["top"], classes)
+    if len(top) == len(classes) or known.sum() < 2:
+        return np.inf
+    within = np.square(features - centres[member]).sum() / (len(top) - len(classes))
+    own = np.searchsorted(classes, after["top"][known])
+    residuals = theirs[known] - centres[own].astype(np.float32)
+    chance = (
+        residuals.var(axis=0).sum() / len(own)
+        + within * np.sum(np.bincount(own, minlength=len(classes)) ** 2 / counts) / len(own) ** 2
+    )
+    return float(np.sqrt(max(np.square(residuals.mean(axis=0)).sum() - chance, 0) / max(within, 1e-12)))
+
+
+def auto(calibration: Calibration, new: Outputs) -> Adaptation:
+    tuned = new.model is not None and new.model.tuned_by is not None
+    # A tuned model was not the one calibrated, so even unchanged thresholds are only an estimate.
+    unchanged = Adaptation("auto", thresholds=calibration.thresholds if tuned else None)
+    if min(len(new), len(calibration.scores)) < FEWEST_IMAGES:
+        return replace(unchanged, diagnostics={"verdict": "too few images", "images_needed": FEWEST_IMAGES})
+    detection = detect(calibration, new)
+    facts: dict[str, Any] = {"p_value": detection.p_value, "false_alarm_rate": FALSE_ALARM_RATE}
+    if not detection.found:
+        return replace(unchanged, diagnostics={"verdict": "no shift", **facts})
+
+    part, alpha, plain = sampled(calibration, new), calibration.alpha, calibration.thresholds
+    clean, batch = rehearsal.clean_batch(calibration), Batch.of(calibration, part.logits)
+    moved = displacement(calibration, part, clean, batch)
+    # Rehearsal is the better guide to a real change, and QTC to a slight one or to a new class mix.
+    share = float(np.clip((moved - MIX_ONLY) / (_CHANGED - MIX_ONLY), 0, 1))
+    before, after = shared_signals(calibration, new)
+    plain_coverage = float(
+        np.mean(after["doubt"] <= np.quantile(before["doubt"], 1 - alpha, method="higher"))
+    )
+    thresholds, beyond = qtc(calibration, new).thresholds, False
+    assert thresholds is not None
+    if share > 0:
+        belief, beyond = _belief(calibration, clean, batch, tuned)
+        width = plain.shape[1]
+        columns = np.broadcast_to(np.arange(width), belief.shape).ravel() if width > 1 else None
+        cells = Cells(batch.scores.ravel(), columns, belief.ravel().astype(np.float64))
+        rehearsed = np.array([[float(cells.threshold(column, alpha, 0.0)) for column in range(width)]])
+        # QTC runs out of calibration images long before it runs out of doubt.
+        thresholds = np.where(np.isinf(thresholds), rehearsed, thresholds)
+        with np.errstate(invalid="ignore"):
+            thresholds = np.nan_to_num(
+                (1 - share) * thresholds + share * rehearsed, nan=np.inf, posinf=np.inf
+            )
+        expected = np.mean([np.sum(belief * (batch.scores <= row)) / len(belief) for row in plain[:20]])
+        plain_coverage += share * (float(expected) - plain_coverage)
+    if beyond:
+        warn(
+            "The shift is unlike any that was rehearsed, so the sets were widened further and their coverage "
+            "is unknown. Labels are needed: draw images to label with coverset sample."
+        )
+    facts |= {
+        "verdict": "beyond rehearsal" if beyond else "shift" if share > 0 else "class mix or slight shift",
+        "moved": detection.moved,
+        "displacement": moved,
+        "plain_coverage": plain_coverage,
+        "rehearsed_on": "images" if calibration.rehearsal else "logits",
+    }
+    if "reconstruction" in before:
+        facts["severity"] = float(after["reconstruction"].mean() / before["reconstruction"].mean())
+    return Adaptation("auto", thresholds=np.maximum(thresholds, plain), diagnostics=facts)
+
+
+def _belief(calibration: Calibration, clean: Batch, batch: Batch, tuned: bool) -> tuple[np.ndarray, bool]:
+    """The probabilities, tempered as rehearsal advises, and whether the batch is beyond the rehearsals."""
+    rehearsals = [rehearsal.summarise(calibration, clean, rehearsal.simulated(calibration, clean))]
+    if (on_images := calibration.rehearsal) and (chosen := on_images.aligned if tuned else on_images):
+        rehearsals.append(chosen)
+    descriptors = batch.descriptors(clean)
+    forecasts, errors = np.transpose(
+        [rehearsal.regress(r.descriptors, r.sharpness, r.images, descriptors) for r in rehearsals]
+    )
+    beyond = rehearsal.is_beyond(rehearsals, descriptors)
+    sharpness = np.min(forecasts - errors) if beyond else forecasts.mean()
+    return rehearsal.softmax(rehearsal.power_of(sharpness) * batch.logits), beyond
