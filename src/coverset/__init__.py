@@ -4,9 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from coverset.core.calibration import Calibration
+from coverset.core.comparison import compare
 from coverset.core.errors import CoversetError, CoversetWarning, explaining_imports
 from coverset.core.fitting import calibrate
 from coverset.core.metrics import Evaluation, evaluate
+from coverset.core.multilabel import MultiLabelCalibration, calibrate_multilabel
 from coverset.core.outputs import Outputs
 from coverset.core.planning import coverage_range, images_for
 from coverset.core.scores import Score
@@ -14,9 +16,17 @@ from coverset.core.sets import Guarantee, PredictionSets
 from coverset.core.threshold import threshold
 
 if TYPE_CHECKING:
+    from coverset.estimator import ConformalClassifier as ConformalClassifier
     from coverset.io.archive import load as load
     from coverset.io.archive import save as save
+    from coverset.io.journal import Journal as Journal
+    from coverset.io.maps import map_pixels as map_pixels
+    from coverset.io.maps import read_pixels as read_pixels
+    from coverset.io.maps import write_map as write_map
+    from coverset.io.monitors import Monitor as Monitor
+    from coverset.io.scenes import Scene as Scene
     from coverset.io.sets import write_sets as write_sets
+    from coverset.io.streams import Stream as Stream
     from coverset.io.tables import read_outputs as read_outputs
     from coverset.robust.certificate import Certificate as Certificate
     from coverset.robust.threat import Noise as Noise
@@ -28,6 +38,9 @@ if TYPE_CHECKING:
     from coverset.vision.loading import load_model as load_model
     from coverset.vision.loading import load_vae as load_vae
     from coverset.vision.model import Model as Model
+    from coverset.vision.norm_layers import minimise_entropy as minimise_entropy
+    from coverset.vision.rehearsal import adapt_model as adapt_model
+    from coverset.vision.rehearsal import rehearse as rehearse
     from coverset.vision.sweep import sweep as sweep
     from coverset.vision.training import train as train
     from coverset.vision.training import train_vae as train_vae
@@ -39,28 +52,30 @@ _LAZY = {
     "Certificate": "robust.certificate",
     "ConformalClassifier": "estimator",
     "Journal": "io.journal",
-    "Scene": "io.scenes",
-    "map_pixels": "io.maps",
-    "minimise_entropy": "vision.norm_layers",
-    "read_pixels": "io.maps",
-    "write_map": "io.maps",
-    "adapt_model": "vision.rehearsal",
-    "rehearse": "vision.rehearsal",
     "Model": "vision.model",
+    "Monitor": "io.monitors",
     "Noise": "robust.threat",
+    "Scene": "io.scenes",
+    "Stream": "io.streams",
     "Threat": "robust.threat",
-    "estimate_noise": "vision.band_statistics",
-    "stress": "vision.attack",
-    "sweep": "vision.sweep",
+    "adapt_model": "vision.rehearsal",
     "certify": "vision.certified",
+    "estimate_noise": "vision.band_statistics",
     "infer": "vision.inference",
     "load": "io.archive",
     "load_model": "vision.loading",
     "load_vae": "vision.loading",
+    "map_pixels": "io.maps",
+    "minimise_entropy": "vision.norm_layers",
     "read_outputs": "io.tables",
+    "read_pixels": "io.maps",
+    "rehearse": "vision.rehearsal",
     "save": "io.archive",
+    "stress": "vision.attack",
+    "sweep": "vision.sweep",
     "train": "vision.training",
     "train_vae": "vision.training",
+    "write_map": "io.maps",
     "write_sets": "io.sets",
 }
 
@@ -70,10 +85,13 @@ __all__ = [
     "CoversetWarning",
     "Evaluation",
     "Guarantee",
+    "MultiLabelCalibration",
     "Outputs",
     "PredictionSets",
     "Score",
     "calibrate",
+    "calibrate_multilabel",
+    "compare",
     "coverage_range",
     "evaluate",
     "images_for",

@@ -4,25 +4,12 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 import coverset as cs
-from coverset.cli import (
-    calibrate,
-    certify,
-    demo,
-    estimate_noise,
-    evaluate,
-    infer,
-    inspect,
-    predict,
-    stress,
-    sweep,
-    train,
-    train_vae,
-)
 from coverset.cli.printing import note
 from coverset.core.errors import explaining_imports
 
@@ -31,21 +18,12 @@ MISTAKE = 2
 app = typer.Typer(
     add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for _module in (
-    demo,
-    infer,
-    calibrate,
-    certify,
-    predict,
-    evaluate,
-    inspect,
-    train,
-    train_vae,
-    estimate_noise,
-    sweep,
-    stress,
-):
-    app.command(_module.__name__.rpartition(".")[2].replace("_", "-"))(_module.run)
+_COMMANDS = (
+    "demo infer calibrate certify predict evaluate inspect compare sample update monitor "
+    "train train-vae estimate-noise sweep stress"
+)
+for _name in _COMMANDS.split():
+    app.command(_name)(import_module(f"coverset.cli.{_name.replace('-', '_')}").run)
 
 
 @app.callback(invoke_without_command=True)

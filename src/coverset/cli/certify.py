@@ -3,6 +3,7 @@ from typing import Annotated
 from typer import Option
 
 import coverset as cs
+from coverset.cli import jobs
 from coverset.cli import options as o
 from coverset.cli.inspect import describe
 from coverset.cli.printing import exit_if_failed, print_json, say
@@ -13,6 +14,7 @@ def run(
     model: o.Model,
     radius: o.Radius,
     output: o.Output,
+    model_settings: o.ModelSettings = None,
     bands: o.Bands = None,
     kind: o.Kind = "l2",
     region: o.Region = None,
@@ -47,7 +49,7 @@ def run(
         **o.shape(kind, bands, region),
     )
     certificate = cs.certify(
-        cs.load_model(model, scale=scale, precision=precision, device=device),
+        jobs.load_model(model, model_settings, scale, precision, device),
         images,
         threat,
         alpha=alpha,

@@ -1,15 +1,21 @@
+from typing import Annotated
+
+from typer import Option
+
 import coverset as cs
-from coverset.cli import jobs
 from coverset.cli import options as o
-from coverset.cli.predict import NewAlpha, explain
 from coverset.cli.printing import exit_if_failed, print_json, print_table, say
+from coverset.cli.request import Request, explain
 
 
 def run(
     calibration: o.CalibrationFile,
     data: o.Data,
-    adapt: o.Adapt = "none",
-    alpha: NewAlpha = None,
+    labels: o.LabelRaster = None,
+    adapt: o.Adapt = None,
+    adapt_model: o.AdaptModel = False,
+    alpha: Annotated[float | None, Option(help="Use another miss rate than the calibration's.")] = None,
+    score: o.OwnScore = None,
     model: o.MovedModel = None,
     vae: o.Vae = None,
     image_bands: o.ImageBands = None,
@@ -18,31 +24,36 @@ def run(
     json: o.Json = False,
 ) -> None:
     """Score the sets that predict would give, on labelled images."""
-    sets, figures = jobs.make_sets(
-        calibration,
-        data,
-        labelled=True,
-        adapt=adapt,
-        alpha=alpha,
-        model=model,
-        vae=vae,
-        image_bands=image_bands,
-        device=device,
-        seed=seed,
-    )
+    ((sets, figures),) = Request.of(locals(), labelled=True).sets([] if alpha is None else [alpha])
     result = cs.evaluate(sets)
     if json:
-        print_json(vars(result) | figures | {"skipped": sets.skipped})
+        print_json(result.to_dict() | figures | {"skipped": sets.skipped})
     else:
-        say(f"Coverage {result.coverage:.3f} and mean size {result.mean_size:.2f} on {result.images} images.")
-        say(*explain(sets, figures))
-        for what, summaries in (("class", result.per_class), ("group", result.per_group)):
+        low, high = result.interval
+        slab = (
+            ""
+            if result.worst_slab_coverage is None
+            else f" The worst slab covers {result.worst_slab_coverage:.3f}."
+        )
+        say(
+            f"Coverage {result.coverage:.3f} on {result.images} images (95% interval {low:.3f} to {high:.3f}): {result.verdict}.",
+            f"Mean size {result.mean_size:.2f}; {result.singleton_rate:.0%} of the sets have one class and {result.empty_rate:.0%} none.",
+            f"Classes are {result.class_gap:.3f} from the target on average.{slab}",
+            *explain(sets, figures),
+        )
+        worst_first = dict(sorted(result.per_class.items(), key=lambda item: item[1].coverage))
+        tables = {
+            "class": worst_first,
+            "group": result.per_group,
+            "set size": result.by_size,
+            "severity": result.by_severity,
+        }
+        for what, summaries in tables.items():
             if summaries:
                 say("")
-                worst_first = sorted(summaries.items(), key=lambda item: item[1].coverage)
                 print_table(
                     [what, "images", "coverage", "mean size"],
-                    [(name, *vars(s).values()) for name, s in worst_first],
+                    [(n, *vars(s).values()) for n, s in summaries.items()],
                     25,
                 )
     exit_if_failed(sets.skipped)

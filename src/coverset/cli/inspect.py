@@ -32,8 +32,11 @@ def run(
 
 
 def describe(item: Any) -> dict[str, Any]:
-    """The facts of `Outputs`, a `Calibration` or a `Certificate`."""
+    """The facts of anything that `load` returns."""
     plain = getattr(item, "plain", item)
+    if isinstance(item, cs.MultiLabelCalibration):
+        names = ("images", "classes", "model", "alpha", "allow_empty", "threshold", "guarantee")
+        return {"type": "multi-label calibration"} | {name: getattr(item, name) for name in names}
     facts = {
         "type": type(item).__name__.lower(),
         "images": len(item if isinstance(item, cs.Outputs) else item.scores),
@@ -49,6 +52,14 @@ def describe(item: Any) -> dict[str, Any]:
             "skipped": item.skipped,
         }
     facts |= {"alpha": item.alpha, "score": plain.score.name, "allow_empty": plain.allow_empty}
+    options = {
+        name: getattr(plain.score, name) for name in ("temperature", "penalty", "free_ranks", "randomize")
+    }
+    facts |= options | {
+        "delta": plain.delta,
+        "tile_size": plain.image_size,
+        "rehearsed": plain.rehearsal is not None,
+    }
     if item is not plain:
         facts |= {
             "method": item.rule.method,
@@ -68,6 +79,8 @@ def _cells(item: Any, plain: cs.Calibration) -> list[dict[str, Any]]:
     cells = []
     for row, column in np.ndindex(thresholds.shape):
         cell: dict[str, Any] = {"class": item.classes[column] if width > 1 else "all"}
+        if plain.partition.clusters is not None:
+            cell["cluster"] = int(plain.partition.clusters[column])
         if groups is not None:
             cell["group"] = str(groups[row])
         if radii is not None:

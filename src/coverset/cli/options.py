@@ -16,9 +16,18 @@ Data = Annotated[Path, Argument(help="A folder of images, a manifest, or saved o
 Output = Annotated[Path, Option("--output", "-o", help="The file to write.")]
 Json = Annotated[bool, Option("--json", help="Print the figures as JSON.")]
 
-Model = Annotated[str, Option(help="timm:NAME, or a file made by train.")]
-MaybeModel = Annotated[str | None, Option(help="timm:NAME, or a file made by train. Needed for images.")]
-MovedModel = Annotated[str | None, Option(help="Where the calibration's model is now, if it has moved.")]
+_MODELS = (
+    "timm:NAME, timm:ARCHITECTURE@CHECKPOINT, hf:NAME, py:FILE.py:FUNCTION, FILE.onnx, or a file from train."
+)
+Model = Annotated[str, Option(help=_MODELS)]
+MaybeModel = Annotated[str | None, Option(help=f"Needed for images: {_MODELS}")]
+ModelSettings = Annotated[
+    Path | None,
+    Option(help="A JSON file of what the model does not say: classes, bands, size, mean, std, subset."),
+]
+MovedModel = Annotated[
+    str | None, Option(help="The calibration's model, if it has moved or is code or a pickle.")
+]
 Vae = Annotated[str | None, Option(help="A file made by train-vae, for RLSCP and WQLCP.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default, CUDA if there is one.")]
 Precision = Annotated[str, Option(help="auto, float32 or bfloat16.")]
@@ -36,7 +45,23 @@ AllowEmpty = Annotated[
     bool, Option("--allow-empty", help="Leave an empty set empty instead of adding the top class.")
 ]
 NoiseSeed = Annotated[int | None, Option(help="Repeat a run. By default the noise is fresh.")]
-Adapt = Annotated[str, Option(help="Adapt to these images: none, rlscp or wqlcp.")]
+Adapt = Annotated[
+    str | None,
+    Option(
+        help="auto (the default) widens the sets if it finds a shift. "
+        "Or none, rlscp, wqlcp, wcp, sscp, ecp, eacp, qtc or label-shift."
+    ),
+]
+AdaptModel = Annotated[
+    bool, Option("--adapt-model", help="Also adapt a copy of the model, where rehearsal says that it pays.")
+]
+OwnScore = Annotated[
+    str | None, Option(help="py:FILE.py:FUNCTION, if the calibration was made with your own score.")
+]
+ClassNames = Annotated[str | None, Option(help="Class names of saved outputs, in order and comma-separated.")]
+LabelRaster = Annotated[
+    Path | None, Option(help="The raster of labels, if the data is a raster of probabilities.")
+]
 
 Kind = Annotated[str, Option("--threat", help="The kind of fault: l2, offset, gain, stripes or region.")]
 Bands = Annotated[
@@ -100,10 +125,14 @@ def shape(kind: str, bands: list[str] | None, region: str | None) -> dict[str, A
 
 
 def division(by: str) -> Any:
-    choices = {"none": None, "class": "class", "group": "group", "class,group": ("class", "group")}
-    if by not in choices:
-        raise cs.CoversetError(f"--by takes {', '.join(map(repr, choices))}, not {by!r}.")
-    return choices[by]
+    ways = [way.strip() for way in by.split(",")]
+    if by != "none" and (
+        ways[0] not in ("class", "cluster", "rc3p", "group") or ways[1:] not in ([], ["group"])
+    ):
+        raise cs.CoversetError(
+            f"--by takes none, class, cluster, rc3p, group, or a pair such as class,group, not {by!r}."
+        )
+    return None if by == "none" else ways[0] if len(set(ways)) == 1 else tuple(ways)
 
 
 def refuse_unused(reason: str, **given: Any) -> None:

@@ -2,24 +2,55 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 import coverset as cs
 from coverset.cli import jobs
 from coverset.cli import options as o
 from coverset.cli.printing import exit_if_failed, note, print_json, say
-
-NewAlpha = Annotated[float | None, Option(help="Use another miss rate than the calibration's.")]
+from coverset.cli.request import Request, explain
 
 
 def run(
     calibration: o.CalibrationFile,
-    data: o.Data,
+    data: Annotated[Path, Argument(help="A folder of images, a manifest, saved outputs, or a scene to map.")],
     output: Annotated[
-        Path | None, Option("--output", "-o", help="The CSV file to write. By default, standard output.")
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            help="A .csv, .jsonl or .parquet file, or .tif for a map. By default, CSV on standard output.",
+        ),
     ] = None,
-    adapt: o.Adapt = "none",
-    alpha: NewAlpha = None,
+    adapt: o.Adapt = None,
+    adapt_model: o.AdaptModel = False,
+    alpha: Annotated[
+        str | None, Option(help="Another miss rate, or several (0.05,0.1): each then gets its own file.")
+    ] = None,
+    p_values: Annotated[
+        Path | None,
+        Option(help="Also write conformal p-values, confidence and credibility to this CSV file."),
+    ] = None,
+    window: Annotated[
+        int | None, Option(help="The side of a scene's windows. By default, that of the calibration's tiles.")
+    ] = None,
+    stride: Annotated[
+        int | None, Option(help="Pixels from one window to the next. By default, the window.")
+    ] = None,
+    stream: Annotated[
+        Path | None, Option(help="Follow the labels that update feeds to this state file.")
+    ] = None,
+    tracker: Annotated[
+        str | None, Option(help="A new stream's method: aci (the default), dtaci, quantile or recency.")
+    ] = None,
+    step: Annotated[float | None, Option(help="The step of aci or quantile.")] = None,
+    half_life: Annotated[
+        float | None, Option(help="Images over which a label's weight halves, for recency.")
+    ] = None,
+    id_prefix: Annotated[
+        str | None, Option(help="Put this before each id, to keep ids unique in a stream.")
+    ] = None,
+    score: o.OwnScore = None,
     model: o.MovedModel = None,
     vae: o.Vae = None,
     image_bands: o.ImageBands = None,
@@ -27,48 +58,106 @@ def run(
     seed: o.NoiseSeed = None,
     json: o.Json = False,
 ) -> None:
-    """Write a prediction set for each image."""
-    from coverset.io.sets import check_sets_path, write_csv
+    """Write a prediction set for each image, or map a scene. Run it again to resume if it was stopped."""
+    request = Request.of(locals())
+    from coverset.io import sets as set_files
 
-    if output is not None:
-        check_sets_path(output)
-        o.check_output(output, calibration, data)
-    elif json:
-        raise cs.CoversetError("--json prints the figures, so the sets need a file. Give one with -o.")
-    sets, figures = jobs.make_sets(
-        calibration,
-        data,
-        labelled=False,
-        adapt=adapt,
-        alpha=alpha,
-        model=model,
-        vae=vae,
-        image_bands=image_bands,
-        device=device,
-        seed=seed,
+    alphas = o.numbers(alpha, "--alpha") if alpha else []
+    paths = (
+        [output]
+        if output is None or len(alphas) < 2
+        else [output.with_stem(f"{output.stem}-{a:g}") for a in alphas]
     )
-    size = float(sets.sizes.mean()) if len(sets) else 0.0
-    if output is None:
-        write_csv(sets, sys.stdout)
-        for line in explain(sets, figures):
-            note(line)
-    else:
-        cs.write_sets(sets, output)
-        if json:
-            print_json(
-                {"images": len(sets), "mean_size": size, "guarantee": sets.guarantee, "skipped": sets.skipped}
-                | figures
-            )
-        else:
-            say(f"Wrote {len(sets)} sets of mean size {size:.2f} to {output}.", *explain(sets, figures))
-    exit_if_failed(sets.skipped)
-
-
-def explain(sets: cs.PredictionSets, figures: dict[str, Any]) -> list[str]:
-    """How the sets were made, and what they promise."""
-    lines = [f"They took {figures['mean_passes']:.1f} passes an image."] if "mean_passes" in figures else []
-    if "severity" in figures.get("adaptation", {}):
-        lines.append(
-            f"Shift severity: the reconstruction loss is {figures['adaptation']['severity']:.2f} times the usual."
+    if output is None and (json or len(alphas) > 1):
+        raise cs.CoversetError("With --json or several alphas, the sets need a file. Give one with -o.")
+    if output and not request.wants_map:
+        set_files.check_sets_path(output)
+    for path in filter(None, [*paths, p_values]):
+        o.check_output(path, calibration, data, stream, output if path is p_values else None)
+    if stream is None:
+        o.refuse_unused(
+            "without --stream", tracker=tracker, step=step, half_life=half_life, id_prefix=id_prefix
         )
-    return [*lines, str(sets.guarantee)]
+    else:
+        o.refuse_unused(
+            "in a stream, which follows its labels",
+            adapt=adapt,
+            adapt_model=adapt_model or None,
+            alpha=alpha,
+            seed=seed,
+        )
+    if p_values and (
+        not isinstance(request.loaded, cs.Calibration) or request.of_pixels or adapt_model or adapt == "eacp"
+    ):
+        raise cs.CoversetError(
+            "p-values need a plain calibration, its own model, and images or a table of outputs."
+        )
+    if request.of_pixels and request.wants_map:
+        o.refuse_unused("on a raster of probabilities", adapt=adapt, stream=stream, seed=seed)
+        return _map_pixels(request, alphas, paths, json)
+
+    with jobs.journal_for(output) as journal:
+        if stream is None:
+            results = request.sets(alphas, journal)
+        else:
+            following = cs.Stream(request.loaded, stream, method=tracker, step=step, half_life=half_life)
+            outputs = request.outputs(journal)
+            ids = (
+                None if outputs.ids is None else [f"{id_prefix or ''}{name}" for name in outputs.ids.tolist()]
+            )
+            results = [(following.predict(outputs, ids=ids), {})]
+        if p_values and (judged := results[0][0].outputs) is not None:
+            set_files.write_p_values(request.loaded.p_values(judged), results[0][0].ids, p_values)
+        for path, (sets, _) in zip(paths, results, strict=True):
+            if path is None:
+                set_files.write_csv(sets, sys.stdout)
+            elif request.wants_map and request.scene:
+                cs.write_map(sets, request.scene, path)
+            else:
+                cs.write_sets(sets, path)
+
+    reports = []
+    for path, (sets, figures) in zip(paths, results, strict=True):
+        size = float(sets.sizes.mean()) if len(sets) else 0.0
+        reports.append(
+            {"images": len(sets), "mean_size": size, "guarantee": sets.guarantee, "skipped": sets.skipped}
+            | figures
+        )
+        if path is None:
+            for line in explain(sets, figures):
+                note(line)
+        else:
+            preview = _preview(path) if request.wants_map else ""
+            if not json:
+                say(
+                    f"Wrote {len(sets)} sets of mean size {size:.2f} to {path}{preview}.",
+                    *explain(sets, figures),
+                )
+    if json:
+        print_json(reports if len(reports) > 1 else reports[0])
+    exit_if_failed(results[0][0].skipped)
+
+
+def _preview(path: Path) -> str:
+    from coverset.report.figures import map_preview, save_figure
+
+    save_figure(map_preview(path), preview := path.with_suffix(".preview.png"))
+    return f", with a preview in {preview}"
+
+
+def _map_pixels(request: Request, alphas: list[float], paths: list[Any], json: bool) -> None:
+    request.refuse_image_options()
+    reports = []
+    for path, calibration in zip(
+        paths, [request.loaded.with_alpha(a) for a in alphas] or [request.loaded], strict=True
+    ):
+        pixels, size = cs.map_pixels(calibration, request.data, path)
+        reports.append({"pixels": pixels, "mean_size": size, "guarantee": calibration.guarantee})
+        preview = _preview(path)
+        if not json:
+            say(
+                f"Wrote the sets of {pixels} pixels, of mean size {size:.2f}, to {path}{preview}.",
+                calibration.guarantee,
+            )
+    if json:
+        print_json(reports if len(reports) > 1 else reports[0])

@@ -31,6 +31,8 @@ def say(*lines: object) -> None:
 def _plain(value: Any) -> Any:
     if isinstance(value, Guarantee):
         return asdict(value) | {"text": str(value)}
+    if hasattr(value, "to_dict"):
+        value = value.to_dict()
     if hasattr(value, "__dataclass_fields__"):
         value = {name: getattr(value, name) for name in value.__dataclass_fields__}
     value = value.tolist() if hasattr(value, "tolist") else value

@@ -21,7 +21,7 @@ def run(
 ) -> None:
     """Put a certificate's faults into labelled images, and compare plain with certified coverage."""
     certificate = jobs.load_calibration(calibration)
-    if isinstance(certificate, cs.Calibration):
+    if not isinstance(certificate, cs.Certificate):
         raise cs.CoversetError(f"{calibration} names no threat to test. Give a file made by certify.")
     network = jobs.reload(certificate.model, "classifier", model, calibration, device)
     result = cs.stress(

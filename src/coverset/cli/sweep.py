@@ -3,6 +3,7 @@ from typing import Annotated
 from typer import Option
 
 import coverset as cs
+from coverset.cli import jobs
 from coverset.cli import options as o
 from coverset.cli.printing import print_json, print_table, say
 
@@ -11,6 +12,7 @@ def run(
     images: o.LabelledImages,
     model: o.Model,
     radius: o.Radius,
+    model_settings: o.ModelSettings = None,
     bands: o.Bands = None,
     kind: o.Kind = "l2",
     region: o.Region = None,
@@ -33,7 +35,7 @@ def run(
     """Show the coverage and size of certified sets over radius and sigma."""
     threat = cs.Threat(radius=o.amount(radius, "--radius"), per_band=per_band, **o.shape(kind, bands, region))
     points = cs.sweep(
-        cs.load_model(model, scale=scale, device=device),
+        jobs.load_model(model, model_settings, scale, "auto", device),
         images,
         threat,
         radii=None if radii is None else o.numbers(radii, "--radii"),

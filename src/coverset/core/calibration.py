@@ -148,18 +148,15 @@ class Calibration:
             self._keep(new.logits[part], start, table, picks, mask[part], top[part])
         if not self.allow_empty:
             fill_empty(mask, top)
-        return PredictionSets(
+        members = new.groups if groups is None else as_names(groups, n, "groups")
+        return new.as_sets(
             mask,
-            self.classes if self.classes.named else new.classes,
+            self.classes,
             self.guarantee,
             top,
-            given_ids=new.ids,
-            labels=new.labels,
-            groups=new.groups if groups is None else as_names(groups, n, "groups"),
-            nodata=new.signals.get("nodata"),
-            skipped=new.skipped,
-            outputs=new,
+            groups=members,
             calibration=self,
+            calibration_images=len(self.scores),
         )
 
     def predict_alphas(
@@ -192,6 +189,9 @@ class Calibration:
             place = (members, columns) if isinstance(members, slice) else np.ix_(members, columns)
             values[place] = self._cells.p_values(cell, values[place], own)
         return PValues(values, self.classes)
+
+    def p_value(self, cell: int, score: float) -> float:
+        return float(self._cells.p_values(cell, np.array(score)))
 
     def accept(self, outputs: Any) -> Outputs:
         """`outputs` as `Outputs`, if they are of the kind that was calibrated."""

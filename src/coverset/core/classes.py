@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from coverset.core.errors import CoversetError, listing
-from coverset.core.inputs import as_column, as_names
+from coverset.core.inputs import as_column, as_names, to_numpy
 
 
 def _folded(name: str) -> str:
@@ -96,6 +96,31 @@ class Classes(tuple[str, ...]):
             )
             raise CoversetError(f"These labels match no class: {listing(unknown)}. {remedy}")
         return np.array(found, dtype=np.int64)[inverse]
+
+    def encode_many(self, labels: Any, n: int) -> np.ndarray:
+        """Several labels an image to a mask (n, classes): from 0s and 1s, lists, or names joined by "|"."""
+        lists = isinstance(labels, list | tuple) and any(
+            isinstance(row, str | set | frozenset)
+            or np.size(row) != len(self)
+            or np.asarray(row).dtype.kind in "US"
+            for row in labels
+        )
+        table = labels if lists else to_numpy(labels, "labels")
+        if not lists and table.ndim == 2:
+            if table.shape != (n, len(self)) or not np.isin(table, (0, 1)).all():
+                raise CoversetError(f"A table of labels must hold only 0 and 1, in shape {(n, len(self))}.")
+            return table.astype(bool)
+        rows = [
+            [name for name in row.split("|") if name.strip()]
+            if isinstance(row, str)
+            else np.ravel(list(row) if isinstance(row, set | frozenset) else row).tolist()
+            for row in table
+        ]
+        if len(rows) != n:
+            raise CoversetError(f"Got labels for {len(rows)} images, not {n}. Give a list for each image.")
+        mask, flat = np.zeros((n, len(self)), dtype=bool), [label for row in rows for label in row]
+        mask[np.repeat(np.arange(n), [len(row) for row in rows]), self.encode(flat, len(flat))] = True
+        return mask
 
     def _from_numbers(self, column: np.ndarray) -> np.ndarray:
         if column.dtype.kind == "f" and (bad := np.flatnonzero(column != np.round(column))).size:

@@ -10,6 +10,7 @@ from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, check_choice, warn
 from coverset.core.inputs import as_array, as_names
 from coverset.core.provenance import Assumption, ModelRecord
+from coverset.core.sets import Guarantee, PredictionSets
 
 MOST_CLASSES = 1_000_000
 
@@ -25,7 +26,7 @@ class Outputs:
 
     logits: (n, classes) logits or probabilities, or (n,) for a binary problem.
     kind: "logits" or "probabilities"; None lets the values tell.
-    labels: (n,) class indices.
+    labels: (n,) class indices, or a mask (n, classes) if images have several.
     signals: arrays with one row an image, such as "embedding" and "reconstruction".
     skipped: the images that have no row, with the reason for each.
     """
@@ -35,7 +36,7 @@ class Outputs:
     kind: str | None = None
     ids: np.ndarray | None = None
     labels: np.ndarray | None = None
-    classes: Classes = field(default=Classes(()))
+    classes: Any = ()
     groups: np.ndarray | None = None
     signals: dict[str, np.ndarray] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
@@ -63,7 +64,10 @@ class Outputs:
             raise CoversetError(f"Got {len(classes)} class names for outputs with {count} classes.")
         checked: dict[str, Any] = {"logits": values, "classes": classes}
         if self.labels is not None:
-            checked["labels"] = unnamed_classes(count).encode(self.labels, n)
+            several = np.shape(self.labels)[1:] == (count,)
+            checked["labels"] = (Classes.encode_many if several else Classes.encode)(
+                unnamed_classes(count), self.labels, n
+            )
         for name in ("ids", "groups"):
             if getattr(self, name) is not None:
                 checked[name] = as_names(getattr(self, name), n, name)
@@ -86,6 +90,19 @@ class Outputs:
             skipped={},
             **{name: column[rows] for name, column in columns.items() if column is not None},
         )
+
+    def as_sets(
+        self, mask: np.ndarray, classes: Classes, guarantee: Guarantee, top: np.ndarray, **more: Any
+    ) -> PredictionSets:
+        """Sets that carry what is known of these images."""
+        known: dict[str, Any] = {
+            "given_ids": self.ids,
+            "labels": self.labels,
+            "groups": self.groups,
+            "nodata": self.signals.get("nodata"),
+        }
+        names = classes if classes.named else self.classes
+        return PredictionSets(mask, names, guarantee, top, skipped=self.skipped, outputs=self, **known | more)
 
     def __repr__(self) -> str:
         labelled = "unlabelled" if self.labels is None else "labelled"

@@ -65,7 +65,7 @@ class PredictionSets:
     top: (n,), the likeliest class.
     passes: (n,), the model passes that each certified set took.
     nodata: (n,), the share of each image that was missing and filled in.
-    outputs, calibration: what the sets were made from, for `evaluate`.
+    calibration_images, outputs, calibration: what the sets were made from, for `evaluate`.
     skipped: the images that got no set, with the reason for each.
     """
 
@@ -80,6 +80,7 @@ class PredictionSets:
     passes: np.ndarray | None = None
     nodata: np.ndarray | None = None
     skipped: dict[str, str] = field(default_factory=dict)
+    calibration_images: int | None = None
     outputs: "Outputs | None" = None
     calibration: "Calibration | None" = None
 

@@ -4,6 +4,7 @@ Loading builds only the record types listed here, from plain values. Nothing is 
 """
 
 import dataclasses
+import hashlib
 import io
 import json
 import math
@@ -17,6 +18,8 @@ from coverset.core.adaptation import Adaptation, PerImage, Rehearsal
 from coverset.core.calibration import Calibration
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
+from coverset.core.fitting import check_own_score
+from coverset.core.multilabel import MultiLabelCalibration
 from coverset.core.outputs import Outputs
 from coverset.core.partition import Partition
 from coverset.core.provenance import Assumption, ModelRecord
@@ -28,7 +31,7 @@ from coverset.robust.threat import Noise, Threat
 
 VERSION = 1
 _HEADER = "coverset.json"
-_SAVEABLE = (Calibration, Certificate, Outputs)
+_SAVEABLE = (Calibration, Certificate, MultiLabelCalibration, Outputs)
 _RECORDS = {
     record.__name__: record
     for record in (
@@ -47,21 +50,39 @@ _RECORDS = {
 }
 
 
-def save(item: Calibration | Certificate | Outputs, path: PathLike) -> None:
+def save(item: Calibration | Certificate | MultiLabelCalibration | Outputs, path: PathLike) -> None:
     """Save a calibration, a certificate or outputs. If writing fails, an earlier file stays intact."""
     if not isinstance(item, _SAVEABLE):
         raise CoversetError(
             f"save takes a Calibration, a Certificate or Outputs and then a path, not {type(item).__name__}. "
             "For sets, use cs.write_sets."
         )
+    with replacing(path) as partial:
+        _write(item, partial)
+
+
+def _write(item: Any, file: Path | io.BytesIO) -> None:
     arrays: list[np.ndarray] = []
     header = json.dumps({"version": VERSION, "content": _encode(item, arrays)})
-    with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         # ZipInfo carries a fixed date, so that equal content gives equal bytes.
         archive.writestr(zipfile.ZipInfo(_HEADER), header)
         for number, array in enumerate(arrays):
             with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
+
+
+def to_bytes(item: Calibration) -> bytes:
+    _write(item, file := io.BytesIO())
+    return file.getvalue()
+
+
+def from_bytes(content: bytes, name: PathLike | None, score: Any) -> Any:
+    return _with_score(_read(io.BytesIO(content), name), score)
+
+
+def digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:16]
 
 
 def is_archive(path: Path) -> bool:
@@ -71,12 +92,26 @@ def is_archive(path: Path) -> bool:
     return start.startswith(b"PK") and start.endswith(_HEADER.encode())
 
 
-def load(path: PathLike) -> Any:
-    """Load what `save` wrote: a `Calibration`, a `Certificate` or `Outputs`."""
+def load(path: PathLike, *, score: Any = None) -> Any:
+    """Load what `save` wrote. `score` is your own score function, if the calibration was made with one."""
     file = existing_file(path)
     if not is_archive(file):
         fault = "is not a coverset file" if file.stat().st_size > 64 else "is empty or truncated"
         raise CoversetError(f"{path} {fault}. Give a file made by calibrate, certify or infer.")
+    return _with_score(_read(file, path), score)
+
+
+def _with_score(item: Any, function: Any) -> Any:
+    if function is None:
+        return item
+    if not isinstance(item, Calibration) or item.score.name != "custom":
+        raise CoversetError("This file was not made with a score function of your own, so it takes none.")
+    item = dataclasses.replace(item, score=dataclasses.replace(item.score, function=function))
+    check_own_score(item, "is not the one that was calibrated: it gives other scores")
+    return item
+
+
+def _read(file: Path | io.BytesIO, path: PathLike | None) -> Any:
     try:
         with zipfile.ZipFile(file) as archive:
             # A compressed member could unpack to any size.

@@ -6,6 +6,9 @@ import re
 from pathlib import Path
 from typing import TextIO
 
+import numpy as np
+
+from coverset.core.calibration import PValues
 from coverset.core.errors import CoversetError
 from coverset.core.sets import COLUMNS, PredictionSets
 from coverset.io.atomic import PathLike, replacing
@@ -43,10 +46,23 @@ def write_csv(sets: PredictionSets, file: TextIO) -> None:
     writer.writerow(COLUMNS)
     for row in sets.records():
         names = "|".join(name.replace("\\", "\\\\").replace("|", "\\|") for name in row["classes"] or ())
-        row |= {"id": _inert(row["id"]), "classes": _inert(names), "note": _inert(row["note"])}
+        row |= {"id": inert(row["id"]), "classes": inert(names), "note": inert(row["note"])}
         writer.writerow(row.values())
 
 
-def _inert(text: str) -> str:
+def write_p_values(found: PValues, ids: np.ndarray, path: PathLike) -> None:
+    with (
+        replacing(path) as partial,
+        partial.open("w", encoding="utf-8", errors="replace", newline="") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(["id", "confidence", "credibility", *(f"p_{name}" for name in found.classes)])
+        for name, *values, row in zip(
+            ids.tolist(), found.confidence, found.credibility, found.values, strict=True
+        ):
+            writer.writerow([inert(name), *(f"{value:.6g}" for value in (*values, *row))])
+
+
+def inert(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{text}" if re.match(r"\s*[=+@-]|[\t\r]", text) and not re.fullmatch(r"-\d+", text) else text

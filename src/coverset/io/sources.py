@@ -140,7 +140,7 @@ class Manifest(Files):
 
         if (column := self._sheet.find(tables.LABELS)) is None:
             raise CoversetError(f"{self._sheet.path} has no labels. Add a column called label.")
-        return tables.filled_text(self._sheet, column).tolist()
+        return self._sheet.text(column).tolist()
 
     def labels(self, classes: Classes) -> np.ndarray:
         from coverset.io import tables

@@ -136,6 +136,19 @@ def _output_columns(sheet: Sheet, taken: set[int | None]) -> dict[int, str]:
     return columns
 
 
+def read_labels(path: Path, classes: Classes) -> tuple[np.ndarray, np.ndarray]:
+    """The ids and class names in a table. Rows whose label is still blank are passed over."""
+    sheet = read_sheet(existing_file(path))
+    id_column, label_column = sheet.find(IDS), sheet.find(LABELS)
+    if id_column is None or label_column is None:
+        raise CoversetError(f"{path} needs a column called id and one called label.")
+    ids, labels = sheet.text(id_column), sheet.text(label_column)
+    ids = np.array(
+        [re.sub(r"^'(?=\s*[=+@-])", "", name) for name in ids[labels != ""].tolist()], dtype=str
+    )  # as write_sets wrote them
+    return ids, np.array(classes)[encode_text_labels(classes, labels[labels != ""])]
+
+
 def filled_text(sheet: Sheet, column: int) -> np.ndarray:
     cells = sheet.text(column)
     if (blank := np.flatnonzero(cells == "")).size:
@@ -148,6 +161,8 @@ def filled_text(sheet: Sheet, column: int) -> np.ndarray:
 def encode_text_labels(classes: Classes, labels: np.ndarray) -> np.ndarray:
     """Labels from a table are text: class names if they all match, or else perhaps positions."""
     distinct = np.unique(labels).tolist()
+    if any("|" in label and classes.find(label) is None for label in distinct):
+        return classes.encode_many(labels, len(labels))
     if "" in distinct:
         raise CoversetError(f"The label in data row {np.argmax(labels == '') + 1} is blank. Fill it in.")
     if all(re.fullmatch(r"-?\d+([.,]0*)?", label) for label in distinct) and any(
@@ -166,6 +181,11 @@ def _labelled(outputs: Outputs, labels: np.ndarray | None, path: Path, known: Cl
     try:
         if labels.dtype.kind == "U" and labels.shape == (len(outputs),):
             return replace(outputs, labels=encode_text_labels(outputs.classes, labels))
-        return replace(outputs, labels=outputs.classes.encode(labels, len(outputs)))
+        encode = (
+            outputs.classes.encode_many
+            if labels.shape == outputs.logits.shape and labels.shape[1] > 1
+            else outputs.classes.encode
+        )
+        return replace(outputs, labels=encode(labels, len(outputs)))
     except CoversetError as error:
         return replace(outputs, why_unlabelled=f"{path}: {error}")

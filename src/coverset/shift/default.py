@@ -18,7 +18,7 @@ from coverset.shift.rehearsal import Batch
 # A large batch is judged on a random sample of this many outputs, drawn from all of it.
 _SAMPLED_VALUES, _FEWEST_SAMPLED = 1 << 21, 200
 # Below the first displacement, only the class mix has changed; above the second, the images have.
-MIX_ONLY, _CHANGED = 0.1, 0.2
+MIX_ONLY, _CHANGED = 0.1, 0.15
 
 
 def sampled(calibration: Calibration, new: Outputs) -> Outputs:
@@ -116,5 +116,6 @@ def _belief(calibration: Calibration, clean: Batch, batch: Batch, tuned: bool) -
         [rehearsal.regress(r.descriptors, r.sharpness, r.images, descriptors) for r in rehearsals]
     )
     beyond = rehearsal.is_beyond(rehearsals, descriptors)
-    sharpness = np.min(forecasts - errors) if beyond else forecasts.mean()
+    # Where the two rehearsals disagree, lean halfway to the warier: a miss costs more than a wider set.
+    sharpness = np.min(forecasts - errors) if beyond else (forecasts.mean() + forecasts.min()) / 2
     return rehearsal.softmax(rehearsal.power_of(sharpness) * batch.logits), beyond

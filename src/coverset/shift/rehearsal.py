@@ -7,6 +7,7 @@ threshold that really gives it. It is regressed on three descriptors that need n
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from coverset.core.rows import Rows
 # Sharpness is kept as log(power + _FLOOR), which spreads the small powers of severe shifts but admits 0.
 _FLOOR, _SHARPEST = 0.15, 4.0
 _LEAST_LOG_P = -80.0
-_SIMULATED_BATCHES, _SIMULATED_IMAGES = 40, 250
+_SIMULATED_BATCHES, _SIMULATED_IMAGES = 120, 125
 _CLEAN_REMIXES = 8
 # A batch of this size has noise variance 1, in units of the kernel's.
 _NOISE_IMAGES, _MOST_WEIGHT_IMAGES = 12.5, 625
@@ -99,7 +100,7 @@ def simulated(calibration: Calibration, clean: Batch) -> Iterator[Batch]:
     """Shifts made in logit space: each image loses part of its signal, and gains noise and a common bias."""
     rng, signal = np.random.default_rng(calibration.seed), clean.logits - clean.mean
 
-    def blends(count: int) -> np.ndarray:
+    def blends(count: int) -> Any:
         parts = signal[rng.integers(len(signal), size=(3, count))] * rng.standard_normal(
             (3, count, 1), np.float32
         )

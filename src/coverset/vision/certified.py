@@ -348,4 +348,5 @@ def predict(
         passes=passes,
         nodata=nodata,
         skipped=reader.skipped,
+        calibration_images=len(cert.scores),
     )

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from coverset.core.errors import CoversetError
+from coverset.core.rows import is_probability
 from coverset.io.sources import open_source
 from coverset.vision.inference import reader_for
 from coverset.vision.model import Model
@@ -37,85 +38,87 @@ def _batch(model: Model, images: Sequence[torch.Tensor]) -> torch.Tensor:
     return batch.contiguous(memory_format=torch.channels_last)
 
 
-def _norms(module: nn.Module) -> list[Any]:
-    layers: list[Any] = [
-        layer
-        for layer in module.modules()
-        if (isinstance(layer, nn.BatchNorm2d) and layer.running_mean is not None)
-        or (isinstance(layer, nn.LayerNorm) and layer.bias is not None and layer.weight.ndim == 1)
+class _Aligned(nn.Module):
+    """A module behind a correction of each band, and before one of each output."""
+
+    def __init__(self, module: nn.Module, stretch: torch.Tensor, shift: torch.Tensor) -> None:
+        super().__init__()
+        self.module = module
+        self.stretch, self.shift = (nn.Buffer(each.view(1, -1, 1, 1)) for each in (stretch, shift))
+        self.bias = nn.Buffer(shift.new_zeros(()))
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return logits_of(self.module(images * self.stretch + self.shift)) + self.bias
+
+
+def _batch_norms(module: nn.Module) -> list[Any]:
+    return [
+        each
+        for each in module.modules()
+        if isinstance(each, nn.BatchNorm2d) and each.running_mean is not None
     ]
-    if not layers:
-        raise CoversetError("The model has no batch norm or layer norm, so there is nothing in it to adapt.")
-    return layers
 
 
 def _visit(
-    model: Model, images: Sequence[torch.Tensor], visit: Callable[[int, Any, torch.Tensor], Any]
-) -> nn.Module:
-    """Run a copy of the module, and call `visit` before each early norm layer with its number and input."""
-    module = copy.deepcopy(model.module).to(model.device)
-    layers = _norms(module)
+    model: Model, module: nn.Module, batch: torch.Tensor, visit: Callable[[int, Any, torch.Tensor], Any]
+) -> torch.Tensor:
+    """The mean output of `module`. `visit` is called before each early batch norm, with its number and input."""
+    layers = _batch_norms(module)
     hooks = [
         layer.register_forward_pre_hook(lambda layer, given, number=number: visit(number, layer, given[0]))
-        for number, layer in enumerate(layers[: max(1, round(_EARLY_SHARE * len(layers)))])
+        for number, layer in enumerate(layers[: round(_EARLY_SHARE * len(layers))])
     ]
     with (
         torch.no_grad(),
         torch.autocast(model.device.type, torch.bfloat16, enabled=model.precision == "bfloat16"),
     ):
-        module(_batch(model, images[:ALIGNED_IMAGES]))
+        outputs = logits_of(module(batch))
     for hook in hooks:
         hook.remove()
-    return module
+    return outputs.mean(dim=0)
 
 
-def _moments(layer: Any, given: torch.Tensor) -> torch.Tensor:
-    """Each channel's mean and spread (2, channels): of a batch norm's input, or of a layer norm's output."""
-    if isinstance(layer, nn.LayerNorm):
-        given = layer.forward(given)
-    values = given.movedim(1, -1) if given.ndim == 4 and _channels_first(layer, given) else given
-    values = values.reshape(-1, values.shape[-1])
+def _moments(given: torch.Tensor) -> torch.Tensor:
+    """Each channel's mean and spread (2, channels)."""
+    values = given.movedim(1, -1).flatten(0, -2)
     values = values[:: 1 + 2 * (len(values) // 40_000)].float()
     return torch.stack([values.mean(dim=0), (values.var(dim=0, correction=0) + 1e-5).sqrt()])
 
 
-def _channels_first(layer: Any, given: torch.Tensor) -> bool:
-    return (
-        isinstance(layer, nn.BatchNorm2d)
-        or "2d" in type(layer).__name__
-        or given.shape[-1] != len(layer.weight)
-    )
+def _correction(given: torch.Tensor, usual: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+    """The stretch and shift that give each channel its usual moments."""
+    (mean, spread), (usual_mean, usual_spread) = _moments(given), torch.tensor(usual).to(given.device)
+    stretch = (usual_spread / spread).clamp(0.1, 10)  # a silent channel must not be amplified without limit
+    return stretch, usual_mean - stretch * mean
 
 
 def norm_statistics(model: Model, images: Sequence[torch.Tensor]) -> list[np.ndarray]:
-    """What `align` restores: the moments at each early norm layer on these images."""
-    found: dict[int, np.ndarray] = {}
-    _visit(
-        model,
-        images,
-        lambda number, layer, given: found.update({number: _moments(layer, given).cpu().numpy()}),
-    )
-    return [found.get(number, np.empty(0)) for number in range(max(found) + 1)]
+    """What `align` restores: the mean output, the input's moments, and those at each early batch norm."""
+    batch, found = _batch(model, images[: 2 * ALIGNED_IMAGES]), {}
+    module = copy.deepcopy(model.module).to(model.device)
+    mean = _visit(model, module, batch, lambda number, _, given: found.update({number: _moments(given)}))
+    layers = (found.get(number, mean[:0]) for number in range(len(_batch_norms(module))))
+    return [each.cpu().numpy() for each in (mean, _moments(batch), *layers)]
 
 
 def align(model: Model, images: Sequence[torch.Tensor], reference: Sequence[np.ndarray]) -> Model:
-    """A copy whose early norm layers give these images the moments that the reference images had."""
+    """A copy whose input and early batch norms give these images the moments of the reference images.
+
+    Layer norms keep no statistics of the data, so a model without batch norm has its mean logits restored.
+    """
+    usual_output, usual_input, *usual = reference
+    batch = _batch(model, images[:ALIGNED_IMAGES])
+    module = _Aligned(copy.deepcopy(model.module).to(model.device), *_correction(batch, usual_input))
 
     def correct(number: int, layer: Any, given: torch.Tensor) -> None:
-        (mean, spread), (usual_mean, usual_spread) = (
-            _moments(layer, given),
-            torch.tensor(reference[number]).to(given.device),
-        )
-        # A channel that has fallen silent must not be amplified without limit.
-        stretch = (usual_spread / spread).clamp(0.1, 10)
-        if isinstance(layer, nn.LayerNorm):
-            layer.weight.data = layer.weight * stretch
-            layer.bias.data = (layer.bias - mean) * stretch + usual_mean
-        else:
-            layer.running_mean = (layer.running_mean - usual_mean) / stretch + mean
-            layer.running_var = (layer.running_var + layer.eps) / stretch**2 - layer.eps
+        stretch, shift = _correction(given, usual[number])
+        layer.running_mean = (layer.running_mean - shift) / stretch
+        layer.running_var = (layer.running_var + layer.eps) / stretch**2 - layer.eps
 
-    return model.tuned(_visit(model, images, correct), "statistics")
+    mean = _visit(model, module, batch, correct)
+    if not usual and not is_probability(usual_output[None])[0]:
+        module.bias.data = (torch.tensor(usual_output).to(mean.device) - mean).nan_to_num(0, 0, 0)
+    return model.tuned(module, "statistics")
 
 
 def minimise_entropy(model: Model, images: Any, *, image_bands: Any = None) -> Model:
@@ -128,7 +131,14 @@ def minimise_entropy(model: Model, images: Any, *, image_bands: Any = None) -> M
     if len(sample) < 2:
         raise CoversetError("Minimising entropy needs at least two images that can be read.")
     module = copy.deepcopy(model.module).to(model.device).requires_grad_(False)
-    for layer in _norms(module):
+    kinds = (nn.BatchNorm2d, nn.LayerNorm, nn.GroupNorm)
+    if not (
+        layers := [
+            layer for layer in module.modules() if isinstance(layer, kinds) and layer.weight is not None
+        ]
+    ):
+        raise CoversetError("The model has no norm layer with weights, so there is nothing in it to adapt.")
+    for layer in layers:
         layer.requires_grad_()
         if isinstance(layer, nn.BatchNorm2d):  # take the statistics from these images alone
             layer.train().reset_running_stats()

@@ -136,6 +136,8 @@ def train(
     data = _TrainingSet(images, labels, bands, image_bands, scale, size)
     given = set(data.source.raw_labels())
     classes = Classes(sorted(given, key=lambda label: natural_order(str(label))))
+    if any(name == "" or "|" in name for name in classes):
+        raise CoversetError("Training needs one label for each image, but some have none or several.")
     if len(classes) < 2:
         raise CoversetError(f"Training needs two classes or more, but all images are of {classes[0]!r}.")
     truth = torch.from_numpy(classes.encode(data.source.raw_labels(), len(data.source)))

@@ -26,7 +26,8 @@ def load_weights(path: Path, options: dict[str, Any]) -> Model:
         tensors = safetensors.torch.load_file(path)
     except safetensors.SafetensorError as error:
         raise CoversetError(
-            f"{path} is truncated, or is not a safetensors file ({error}). For a checkpoint, write timm:ARCHITECTURE@{path}."
+            f"{path} is truncated, or is not a safetensors file ({error}). "
+            f"For a checkpoint, write timm:ARCHITECTURE@{path}."
         ) from None
     if header is None:
         raise CoversetError(

@@ -1,0 +1,1 @@
+"""Life after deployment, as pure updates of explicit state."""
