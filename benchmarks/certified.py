@@ -187,7 +187,7 @@ def attack():
             models = {"ordinary": "none", "trained": noise}
             clean = {key: cs.infer(model_for(name, each), images).logits for key, each in models.items()}
             for rho in RATIOS:
-                hit = cached(f"{name}-{noise}-attack-{rho}", lambda: attacked(name, noise, rho))  # noqa: B023
+                hit = cached(f"{name}-{noise}-attack-{rho}", lambda: attacked(name, noise, rho))
                 covered, tested, sizes = {key: np.zeros(ATTACKED) for key in (*clean, "certified")}, 0, []
                 for calibration, test in splits_of(name):
                     test = test[test < ATTACKED]
@@ -262,7 +262,7 @@ def speed():
                 )
 
             calibrating = best_time(certify, 1) / 1000
-            predicting = best_time(lambda: made[0].predict(model, images[1000:]), 2) / len(images[1000:])  # noqa: B023
+            predicting = best_time(lambda: made[0].predict(model, images[1000:]), 2) / len(images[1000:])
             ratios = [f"{theirs / ours:.0f}" for ours in (calibrating, predicting)]
             rows.append([name, f"{rho:g}", f"{1000 * theirs:.0f}", made[0].rule.draws, *ratios])
     header = [

@@ -7,6 +7,8 @@ import rasterio
 import torch
 from PIL import Image
 
+import coverset as cs
+
 COLOURS = {"Forest": (40, 130, 50), "River": (50, 90, 170), "Sand": (190, 170, 110)}
 
 
@@ -73,3 +75,7 @@ def nearest_colour():
     head = torch.nn.Linear(3, 3)
     head.weight.data, head.bias.data = 60 * colours, -30 * colours.square().sum(dim=1)
     return torch.nn.Sequential(BandMeans(), head).eval()
+
+
+def tile_model():
+    return cs.Model(nearest_colour(), classes=list(COLOURS), bands="rgb")

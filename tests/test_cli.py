@@ -46,7 +46,7 @@ def rows_of(path):
 
 def test_plain_and_adapted_sets(cli, work):
     networks = ["--model", work / "model.safetensors", "--vae", work / "vae.safetensors"]
-    cli("calibrate", work / "calibration", *networks, "--allow-empty", "-o", "a.cal")
+    cli("calibrate", work / "calibration", *networks, "--rehearse", "800", "--allow-empty", "-o", "a.cal")
     figures = json.loads(cli("evaluate", "a.cal", work / "test", "--json").out)
     assert 0.8 < figures["coverage"] < 0.98 and figures["guarantee"]["kind"] == "exact"
     cli("predict", "a.cal", work / "test", "-o", "sets.csv")
@@ -62,6 +62,11 @@ def test_plain_and_adapted_sets(cli, work):
     )
     assert direct == saved and direct["adaptation"]["severity"] > 1.5
     assert direct["guarantee"]["kind"] == "estimated" and direct["mean_size"] > figures["mean_size"]
+    told = cli("predict", "a.cal", work / "noisy", "-o", "sets.jsonl").out
+    assert "A shift was found" in told and "detail of band" in told and "Plain sets would probably" in told
+    assert "Too few images" in cli("predict", "a.cal", work / "test" / "Sand" / "2.png").err
+    assert cs.load("a.cal").rehearsal is not None
+    assert "Estimated" in cli("evaluate", "a.cal", work / "noisy", "--adapt", "eacp").out
     assert "Exact" in cli("inspect", "a.cal").out
 
 
@@ -106,7 +111,7 @@ def test_the_proposed_options_can_be_pasted(cli, work):
 
 def test_a_failed_image_is_recorded_and_sets_the_exit_status(cli, work, tmp_path):
     shutil.copy(work / "model.safetensors", tmp_path)
-    cli("calibrate", work / "calibration", "--model", "model.safetensors", "-o", "a.cal")
+    cli("calibrate", work / "calibration", "--model", "model.safetensors", "--rehearse", "0", "-o", "a.cal")
     (tmp_path / "moved").mkdir()
     for name in ("a.cal", "model.safetensors"):
         (tmp_path / name).rename(tmp_path / "moved" / name)

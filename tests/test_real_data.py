@@ -34,7 +34,7 @@ def test_cifar10_probabilities(data, score):
 
 def test_resnet50_covers_the_other_half_of_imagenet(cli, data, tmp_path):
     split(data / "imagenet_val", tmp_path, first=0.5, second=0.5)
-    cli("calibrate", "first", "--model", "timm:resnet50.a1_in1k", "-o", "a.cal")
+    cli("calibrate", "first", "--model", "timm:resnet50.a1_in1k", "--rehearse", "800", "-o", "a.cal")
     figures = json.loads(cli("evaluate", "a.cal", "second", "--json").out)
     assert (
         figures["coverage"] == pytest.approx(0.9, abs=3 * np.sqrt(2 * 0.09 / 650))

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 import coverset as cs
 from coverset.core.rows import Rows
 
-SCORES = [cs.Score(name) for name in ("lac", "aps", "raps", "naive")]
+SCORES = [cs.Score(name) for name in ("lac", "aps", "raps", "naive", "saps", "topk", "margin")]
+SCORES += [cs.Score("topk", randomize=True)]
 SCORES += [cs.Score("aps", randomize=False), cs.Score("raps", penalty=0.3, free_ranks=1)]
 
 
@@ -38,6 +39,12 @@ def test_every_route_gives_the_same_score_to_the_bit(score, classes, spread, tie
         (cs.Score("aps", randomize=False), [1, 0.5, 0.8]),
         (cs.Score("raps", randomize=False, penalty=0.1, free_ranks=1), [1.2, 0.5, 0.9]),
         (cs.Score("naive"), [0.8, 0, 0.5]),
+        (cs.Score("saps", randomize=False, penalty=0.1), [0.7, 0.5, 0.6]),
+        (cs.Score("topk"), [3, 1, 2]),
+        (cs.Score("margin"), [0.3, -0.2, 0.2]),
+        (cs.Score("prior", prior=[1, 5, 4]), -np.log([2, 1, 0.75])),
+        (cs.Score("topk", rank_caps=[3, 1, 1]), [3, 1, 2 + 1e6]),
+        (cs.Score.of(lambda p: 1 - p), [0.8, 0.5, 0.7]),
     ],
 )
 def test_formulas(score, expected):

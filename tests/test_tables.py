@@ -76,3 +76,46 @@ def test_names_stay_text_in_the_sets_file(tmp_path):
     with (tmp_path / "sets.csv").open() as file:
         rows = list(csv.reader(file))
     assert rows[1:3] == [["'=1+1", "'@x", "1", "exact", ""], ['a,"b"', "a\\|b", "1", "exact", ""]]
+
+
+def test_a_workbook(tmp_path):
+    frame = pd.DataFrame(VALUES, columns=["Forêt", "River"]).assign(
+        id=["007", "010", "1e3"], label=[0, 1, 1], remark="ok"
+    )
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        frame.to_excel(book, startrow=2, startcol=1)
+        book.sheets["Sheet1"]["A1"] = "Outputs of May"
+    outputs = cs.read_outputs(tmp_path / "a.xlsx")
+    assert (outputs.logits.tolist(), list(outputs.labels), list(outputs.ids)) == (
+        VALUES,
+        [0, 1, 1],
+        ["007", "010", "1e3"],
+    )
+    with pd.ExcelWriter(tmp_path / "b.xlsx") as book:
+        for month in ("May", "June"):
+            frame.to_excel(book, sheet_name=month)
+    with pytest.raises(cs.CoversetError, match="one sheet with data, but has May, June"):
+        cs.read_outputs(tmp_path / "b.xlsx")
+
+
+def test_sets_in_every_format_agree(tmp_path):
+    outputs = cs.Outputs(
+        [[9, 0], [1, 1]] * 5,
+        ids=["007", "é"] * 5,
+        labels=[0, 1] * 5,
+        classes=["a", "b"],
+        skipped={"x": "why"},
+    )
+    sets = cs.calibrate(outputs).predict(outputs)
+    for name in ("s.parquet", "s.jsonl"):
+        cs.write_sets(sets, tmp_path / name)
+    for frame in (
+        sets.to_pandas(),
+        pd.read_parquet(tmp_path / "s.parquet"),
+        pd.read_json(tmp_path / "s.jsonl", lines=True, dtype=False),
+    ):
+        assert [(row.id, list(row.classes), row.size) for row in frame[:2].itertuples()] == [
+            ("007", ["a"], 1),
+            ("é", ["a", "b"], 2),
+        ]
+        assert frame.iloc[-1]["note"] == "no set: why"

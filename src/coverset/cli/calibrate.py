@@ -123,7 +123,7 @@ def run(
     if json:
         print_json(facts | {"skipped": outputs.skipped})
     else:
-        tuned = f" with the {facts['score']} score" * (score == "auto")
+        tuned = f" with the {facts['score']} score" if score == "auto" else ""
         say(
             f"Calibrated on {facts['images']} of {len(outputs)} images{tuned}, and saved {output}.",
             calibration.guarantee,

@@ -36,8 +36,10 @@ def run(
             else f" The worst slab covers {result.worst_slab_coverage:.3f}."
         )
         say(
-            f"Coverage {result.coverage:.3f} on {result.images} images (95% interval {low:.3f} to {high:.3f}): {result.verdict}.",
-            f"Mean size {result.mean_size:.2f}; {result.singleton_rate:.0%} of the sets have one class and {result.empty_rate:.0%} none.",
+            f"Coverage {result.coverage:.3f} on {result.images} images "
+            f"(95% interval {low:.3f} to {high:.3f}): {result.verdict}.",
+            f"Mean size {result.mean_size:.2f}; {result.singleton_rate:.0%} of the sets have one class "
+            f"and {result.empty_rate:.0%} none.",
             f"Classes are {result.class_gap:.3f} from the target on average.{slab}",
             *explain(sets, figures),
         )

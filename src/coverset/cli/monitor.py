@@ -35,12 +35,14 @@ def run(
         print_json(vars(status) | {"skipped": outputs.skipped})
     elif status.alarm:
         say(
-            f"Drift was found after {status.alarm_after} of {status.images} images, most clearly in the {status.strongest_signal}."
+            f"Drift was found after {status.alarm_after} of {status.images} images, "
+            f"most clearly in the {status.strongest_signal}."
         )
         say("Calibrate again on new labelled images, and start a new state file.")
     else:
         say(
-            f"No drift in {status.images} images. The evidence is {status.evidence:.1f}; the alarm comes at {status.needed:g}."
+            f"No drift in {status.images} images. "
+            f"The evidence is {status.evidence:.1f}; the alarm comes at {status.needed:g}."
         )
     if status.alarm:
         raise Exit(ALARM)

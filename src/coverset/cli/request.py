@@ -197,7 +197,8 @@ def explain(sets: cs.PredictionSets, figures: dict[str, Any]) -> list[str]:
             "beyond rehearsal": "The images have changed beyond what was rehearsed",
         }
         lines += [
-            f"{how.get(found['verdict'], 'It is slight, or only in the mix of classes')}: displacement {found['displacement']:.2f}.",
+            f"{how.get(found['verdict'], 'It is slight, or only in the mix of classes')}: "
+            f"displacement {found['displacement']:.2f}.",
             f"What moved most, in spreads of the calibration: {', '.join(moved)}.",
             f"Plain sets would probably have covered {found['plain_coverage']:.0%}.",
         ]

@@ -35,7 +35,7 @@ class PerImage:
 
 @dataclass(frozen=True, eq=False)
 class Adaptation:
-    """A change to the thresholds, chosen from unlabelled images. With no change, the sets stay exact.
+    """A change to the thresholds, chosen from unlabelled images.
 
     thresholds: (groups or 1, classes or 1), in place of the calibration's.
     offset: added to every threshold.
@@ -55,9 +55,8 @@ class Adaptation:
 
     @property
     def changes_sets(self) -> bool:
-        return bool(self.offset) or any(
-            part is not None for part in (self.thresholds, self.weights, self.scale)
-        )
+        """False only where the default found nothing to adapt to."""
+        return self.method != "auto" or self.thresholds is not None
 
 
 @dataclass(frozen=True, eq=False)

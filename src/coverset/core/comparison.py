@@ -56,7 +56,8 @@ def compare(
     if not isinstance(methods, Mapping):
         methods = {name: dict(zip(("score", "by"), name.split("/", 1), strict=False)) for name in methods}
     results: dict[str, list[Any]] = {name: [] for name in methods}
-    kinds, notes = {}, {}
+    kinds = {}
+    notes: dict[str, Any] = {}
     for split in range(splits):
         old, new = (
             data[rows]

@@ -44,7 +44,7 @@ def _creating(
 ) -> Iterator[Any]:
     if Path(path).suffix.lower() not in SUFFIXES or len(classes) > MOST_CLASSES:
         raise CoversetError(f"A map's name must end in .tif, and it holds at most {MOST_CLASSES:,} classes.")
-    dtype = np.dtype(np.uint8 if len(classes) < 255 else np.uint16)
+    dtype = "uint8" if len(classes) < 255 else "uint16"
     points, points_crs = like.control_points if isinstance(like, Scene) else like.gcps
     place = {"crs": like.crs, "transform": like.transform * rasterio.Affine.scale(stride[1], stride[0])}
     if points:
@@ -145,7 +145,7 @@ def read_pixels(probabilities: PathLike, labels: PathLike, *, classes: Any = Non
                 f"{labels} must be one band on the same grid as {probabilities}. Reproject it first."
             )
         names, most = _class_names(raster), _PIXEL_VALUES // max(raster.count, 32)
-        kept = (
+        kept: tuple[np.ndarray, ...] = (
             np.empty(0),
             np.empty((0, raster.count), dtype=np.float32),
             np.empty(0, dtype=truth.dtypes[0]),

@@ -55,8 +55,8 @@ class Monitor:
     def observe(self, outputs: Any) -> MonitorStatus:
         """Take in a batch. An image with the same id and outputs as an earlier one counts once."""
         plain = self.calibration
-        new, bands = plain.accept(outputs), plain.model and plain.model.preprocessing["bands"]
-        before, after = (scalar_signals(side, bands) for side in shared_signals(plain, new))
+        new = plain.accept(outputs)
+        before, after = (scalar_signals(side, plain.model) for side in shared_signals(plain, new))
         identity = digest(plain.scores.tobytes())
         with self._file.changing() as facts:
             if facts.get("calibration") is None:

@@ -28,7 +28,7 @@ State = dict[str, Any]
 
 @dataclass(frozen=True)
 class Tracker:
-    """`step` is ACI's gamma (0.005), or quantile tracking's step in spreads of the calibration scores (0.05).
+    """`step` is ACI's gamma (0.005), or quantile tracking's step in spreads of the calibration scores (0.2).
 
     `half_life` is the number of images over which a label's weight halves, for recency (300).
     """
@@ -51,7 +51,7 @@ class Tracker:
             raise CoversetError(
                 "A stream starts from a plain calibration: not naive, weighted, adapted, certified or with delta."
             )
-        for name, default in (("step", {"aci": 0.005, "quantile": 0.05}), ("half_life", {"recency": 300})):
+        for name, default in (("step", {"aci": 0.005, "quantile": 0.2}), ("half_life", {"recency": 300})):
             if getattr(self, name) is None:
                 self.__dict__[name] = default.get(self.method)
             elif self.method not in default:
@@ -63,7 +63,9 @@ class Tracker:
     def guarantee(self) -> Guarantee:
         level = 1 - self.calibration.alpha
         if self.method in ("aci", "quantile"):
-            assumes = "This holds under any drift, if labels come within a bounded delay. Any one stretch may fall short."
+            assumes = (
+                "This holds under any drift, if labels have a bounded delay. Any one stretch may fall short."
+            )
             return Guarantee("long-run", level, "the images whose labels are fed back", assumes)
         return Guarantee(
             "estimated", level, "images", f"They follow the labels that are fed back, by {self.method}."
@@ -71,12 +73,13 @@ class Tracker:
 
     def start(self) -> State:
         alpha, count = self.calibration.alpha, len(_EXPERT_STEPS)
-        return {
+        states: dict[str, State] = {
             "aci": {"alpha": alpha},
             "dtaci": {"alphas": [alpha] * count, "weights": [1 / count] * count},
             "quantile": {"offset": 0.0},
             "recency": {"labelled": []},
-        }[self.method]
+        }
+        return states[self.method]
 
     @property
     def _loosest(self) -> float:

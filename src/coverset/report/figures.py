@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -93,7 +93,7 @@ def map_preview(path: Path) -> "Figure":
     sizes = {"0": VERMILION} | dict(zip(("1", "2", "3", "4", "5 or more"), map(tuple, ramp), strict=True))
 
     figure = Figure(figsize=(11, 7), layout="constrained")
-    panels = (
+    panels: Any = (
         ("Top class", colour_of[top.filled(0)], classes),
         ("Classes in the set", np.minimum(size.data, 5), sizes),
     )

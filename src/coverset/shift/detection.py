@@ -6,6 +6,7 @@ import numpy as np
 
 from coverset.core.calibration import Calibration
 from coverset.core.outputs import Outputs
+from coverset.core.provenance import ModelRecord
 from coverset.shift.confidence import top_surprise
 
 FALSE_ALARM_RATE = 0.01
@@ -28,12 +29,13 @@ class Detection:
         return self.p_value <= FALSE_ALARM_RATE
 
 
-def scalar_signals(signals: dict[str, np.ndarray], bands: tuple[str, ...] | None) -> dict[str, np.ndarray]:
+def scalar_signals(signals: dict[str, np.ndarray], model: ModelRecord | None) -> dict[str, np.ndarray]:
     """The signals that are one number an image, under the names that users see."""
     found = {"confidence": np.exp(-signals["doubt"].astype(np.float64))}
     if "reconstruction" in signals:
         found["reconstruction loss"] = signals["reconstruction"]
     if "bands" in signals:
+        bands = model.preprocessing["bands"] if model else None
         for band, what in np.ndindex(signals["bands"].shape[1:]):
             found[f"{_BAND_SIGNALS[what]} of band {bands[band] if bands else band}"] = signals["bands"][
                 :, band, what
@@ -67,7 +69,7 @@ def detect(calibration: Calibration, new: Outputs) -> Detection:
     before, after = shared_signals(calibration, new)
     n, both = len(calibration.scores), {name: np.concatenate([before[name], after[name]]) for name in before}
     total, rng = n + len(new), np.random.default_rng(calibration.seed)
-    scalars = scalar_signals(both, calibration.model and calibration.model.preprocessing["bands"])
+    scalars = scalar_signals(both, calibration.model)
     ranks = rankdata(np.column_stack(list(scalars.values())), axis=0).astype(np.float32) / total
     blocks = {"": ranks - ranks.mean(axis=0)}
     if "embedding" in both:
@@ -118,7 +120,7 @@ def _change(name: str, scalars: dict[str, np.ndarray], both: dict[str, np.ndarra
         width = both["top"].max() + 1
         shares = [np.bincount(side, minlength=width) / len(side) for side in np.split(both["top"], [n])]
         return float(np.abs(shares[1] - shares[0]).sum() / 2)
-    before, after = np.split(scalars.get(name, both.get(name)), [n])
+    before, after = np.split((both | scalars)[name], [n])
     change = after.mean(axis=0, dtype=np.float64) - before.mean(axis=0, dtype=np.float64)
     spread = np.sqrt(before.var(axis=0, dtype=np.float64).sum()) or 1.0
     return float((change if name in scalars else np.linalg.norm(change)) / spread)

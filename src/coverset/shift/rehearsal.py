@@ -120,7 +120,7 @@ def with_remixes(clean: Batch, spoiled: Iterator[Batch] | Sequence[Batch], seed:
     rng = np.random.default_rng(seed)
 
     def remixed(batch: Batch) -> Batch:
-        appeal = rng.gamma(0.4, size=batch.logits.shape[1])[batch.labels] + 1e-9
+        appeal = np.take(rng.gamma(0.4, size=batch.logits.shape[1]), batch.labels) + 1e-9
         return batch[np.argsort(rng.exponential(size=len(appeal)) / appeal)[: max(1, len(appeal) // 2)]]
 
     yield clean

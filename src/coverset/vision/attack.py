@@ -15,7 +15,7 @@ from coverset.io.sources import open_source
 from coverset.robust.certificate import Certificate
 from coverset.vision.certified import prepare
 from coverset.vision.loop import map_chunks
-from coverset.vision.model import Model
+from coverset.vision.network import Network
 from coverset.vision.preprocessing import as_float
 from coverset.vision.smoothing import Smoother
 
@@ -109,7 +109,7 @@ def _as_logits(outputs: torch.Tensor, kind: str) -> torch.Tensor:
 
 def stress(
     cert: Certificate,
-    model: Model,
+    model: Network,
     images: Any,
     *,
     labels: Any = None,

@@ -27,7 +27,7 @@ from coverset.vision.faults import Fault, Seeds
 from coverset.vision.inference import check_labelled, reader_for, run_source
 from coverset.vision.loop import Columns, collect
 from coverset.vision.model import Model
-from coverset.vision.network import check_model
+from coverset.vision.network import Network, check_model
 from coverset.vision.reading import Reader
 from coverset.vision.smoothing import Smoother, check_certifiable
 
@@ -72,7 +72,7 @@ class Survey:
 
 
 def survey(
-    model: Model,
+    model: Network,
     source: Source,
     threat: Threat,
     sigmas: Sequence[Any],
@@ -124,7 +124,7 @@ def survey(
 
 
 def certify(
-    model: Model,
+    model: Network,
     images: Any,
     threat: Threat,
     *,
@@ -266,7 +266,7 @@ def _warn_if_useless(
 
 
 def prepare(
-    cert: Certificate, model: Model, source: Source, groups: Any, image_bands: Any, seed: int | None
+    cert: Certificate, model: Network, source: Source, groups: Any, image_bands: Any, seed: int | None
 ) -> tuple[Smoother, np.ndarray, np.ndarray | None]:
     """A smoother as at calibration, each image's row of the thresholds, and its group."""
     model = check_model(model).in_torch().as_recorded(cert.model)
@@ -283,7 +283,7 @@ def prepare(
 
 def predict(
     cert: Certificate,
-    model: Model,
+    model: Network,
     images: Any,
     groups: Any,
     image_bands: Any,

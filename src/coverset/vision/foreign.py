@@ -48,7 +48,7 @@ def from_timm(name: str, options: dict[str, Any]) -> Model:
 def _with_checkpoint(name: str, path: Path, options: dict[str, Any]) -> torch.nn.Module:
     config = networks.timm_config(name)
     try:
-        state = (
+        state: Any = (
             safetensors.torch.load_file(path)
             if path.suffix == ".safetensors"
             else torch.load(path, map_location="cpu", weights_only=True)
@@ -66,7 +66,7 @@ def _with_checkpoint(name: str, path: Path, options: dict[str, Any]) -> torch.nn
         for layer in (config.classifier, config.first_conv)
     )
     try:
-        shape = {"num_classes": len(state[head]), "in_chans": state[stem].shape[1]}
+        shape: dict[str, Any] = {"num_classes": len(state[head]), "in_chans": state[stem].shape[1]}
         sized = {"img_size": options["size"]} if config.fixed_input_size and "size" in options else {}
         module = timm.create_model(name, **shape, **sized)
         module.load_state_dict(state)
@@ -80,7 +80,7 @@ def from_hugging_face(name: str, options: dict[str, Any]) -> Model:
     import transformers
 
     transformers.logging.disable_progress_bar()
-    safe = {"trust_remote_code": False}
+    safe: dict[str, Any] = {"trust_remote_code": False}
     try:
         module = transformers.AutoModelForImageClassification.from_pretrained(
             name, use_safetensors=True, **safe
@@ -132,10 +132,13 @@ def from_factory(name: str, options: dict[str, Any]) -> Model:
     """`name` is FILE.py:FUNCTION or MODULE:FUNCTION. The function returns a torch module or a `Model`."""
     made = import_named(name)()
     if isinstance(made, Model):
-        own = {"classes": made.classes or None, "device": made.device} | vars(made.preprocessing)
+        own: dict[str, Any] = {"classes": made.classes or None, "device": made.device} | vars(
+            made.preprocessing
+        )
         if len(made.classes) != len(made._all_classes):
             own |= {"classes": made._all_classes, "subset": made._subset}
-        model = Model(made.module, **own | {"precision": made._asked_precision} | options)
+        own["precision"] = made._asked_precision
+        model = Model(made.module, **own | options)
         model.was_training = made.was_training
         return model
     return Model(made, **options)

@@ -64,7 +64,9 @@ class OnnxModel(Network):
             sides[2] is not None and sides[0] == sides[1] != sides[2] and sides[2] < (sides[0] or 64)
         )
         self._band_count, *size = (sides[2], *sides[:2]) if self._bands_last else sides
-        self.preprocessing = Steps(**({"size": size} if all(size) else {}) | steps)
+        if all(size):
+            steps.setdefault("size", size)
+        self.preprocessing = Steps(**steps)
         check_choice("fit of an ONNX model", self.preprocessing.fit, ("center", "squash"))
         digest = hashlib.sha256()
         for file in (path, *filter(Path.exists, (Path(f"{path}.data"), Path(f"{path}_data")))):
@@ -102,7 +104,7 @@ class OnnxModel(Network):
 
     def predict(self, resized: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         mean, std = (
-            np.float32(values)[..., None, None]
+            np.array(values, dtype=np.float32)[..., None, None]
             for values in (self.preprocessing.mean or 0, self.preprocessing.std or 1)
         )
         outputs = self.checked(self.run_graph((in_own_units(resized) - mean) / std), len(resized))
@@ -137,7 +139,7 @@ class OnnxModel(Network):
             def forward(self, images: torch.Tensor) -> torch.Tensor:
                 return torch.from_numpy(run(images.detach().numpy()))
 
-        options = {
+        options: dict[str, Any] = {
             "classes": self._all_classes,
             "subset": self._subset,
             "precision": "float32",

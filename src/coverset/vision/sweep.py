@@ -15,7 +15,7 @@ from coverset.robust.methods import Rule, replay
 from coverset.robust.threat import Threat
 from coverset.robust.tuning import true_scores
 from coverset.vision.certified import survey
-from coverset.vision.model import Model
+from coverset.vision.network import Network
 
 _TESTED_SHARE = 0.25
 
@@ -33,7 +33,7 @@ class SweepPoint:
 
 
 def sweep(
-    model: Model,
+    model: Network,
     images: Any,
     threat: Threat,
     *,
