@@ -67,7 +67,10 @@ def speed():
 
 def peak_megabytes(*arguments):
     """Run a command, and return its figures and its peak memory."""
-    code = "import sys, coverset.cli as c; s = c.main(sys.argv[1:]); print(open('/proc/self/status').read(), file=sys.stderr); sys.exit(s)"
+    code = (
+        "import sys, coverset.cli as c; status = c.main(sys.argv[1:]); "
+        "print(open('/proc/self/status').read(), file=sys.stderr); sys.exit(status)"
+    )
     done = subprocess.run(
         [sys.executable, "-c", code, *map(str, arguments), "--json"],
         capture_output=True,

@@ -139,13 +139,13 @@ def variants():
     compare("By class", few_classes, ("plain", "qtc", "default"), by="class")
 
 
-def alarms(repeats=100):
+def alarms(repeats=300):
     """Random splits of unshifted images."""
     fired, growth = [], []
-    for name, backbone in setups(SOURCES):
+    for number, (name, backbone) in enumerate(setups(SOURCES)):
         pool = outputs_for(name, backbone, "calibration")
         for seed in range(repeats):
-            old, new = np.array_split(np.random.default_rng(seed).permutation(len(pool)), 2)
+            old, new = np.array_split(np.random.default_rng([number, seed]).permutation(len(pool)), 2)
             calibration = cs.calibrate(pool[old], allow_empty=True, seed=seed)
             fired.append(detect(calibration, pool[new]).found)
             adapted = calibration.adapt(pool[new]) if fired[-1] else calibration

@@ -203,3 +203,9 @@ def test_a_calibration_does_not_follow_the_callers_arrays():
     calibration = cs.calibrate(LOGITS, labels, by="class", weights=weights)
     labels[:], weights[:] = 0, 0
     assert np.array_equal(calibration.thresholds, cs.calibrate(LOGITS, LABELS, by="class").thresholds)
+
+
+@pytest.mark.parametrize("shape", [(2, 2_000_000), (10**8, 1000)])
+def test_input_past_the_limits_is_refused_before_it_is_read(shape):
+    with pytest.raises(cs.CoversetError, match="at most 1,000,000 classes|pass the limit"):
+        cs.calibrate(np.broadcast_to(np.float32(0), shape), [0, 1])

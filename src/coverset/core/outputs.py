@@ -12,7 +12,7 @@ from coverset.core.inputs import as_array, as_names
 from coverset.core.provenance import Assumption, ModelRecord
 from coverset.core.sets import Guarantee, PredictionSets
 
-MOST_CLASSES = 1_000_000
+MOST_CLASSES, MOST_VALUES = 1_000_000, 10**10
 
 
 @lru_cache(maxsize=8)
@@ -55,6 +55,10 @@ class Outputs:
             raise CoversetError(
                 f"Outputs must have shape (images, classes), with at most {MOST_CLASSES:,} classes, "
                 f"not {values.shape}. For images, call cs.infer(model, images) first."
+            )
+        if values.size > MOST_VALUES:
+            raise CoversetError(
+                f"Outputs of shape {values.shape} pass the limit of {MOST_VALUES:,} values. Give them in parts."
             )
         if self.kind is not None:
             check_choice("kind of outputs", self.kind, ("logits", "probabilities"))

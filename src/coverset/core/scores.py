@@ -27,8 +27,9 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 }
 _BY_RANK = ("aps", "raps", "saps", "topk", "naive")
 
-# Probability mass is summed in whole units, so that the order of a sum cannot change a score.
-_UNITS = 2**30
+# Probability mass is summed in whole units, which float64 holds exactly, so that the order of a sum
+# cannot change a score.
+_UNITS = 2.0**52
 # Added past a class's rank cap. Being finite, it lets a threshold pass the cap when coverage needs that.
 _PAST_CAP = 1e6
 
@@ -123,7 +124,7 @@ class Score:
         likelier = rows.values > own
         mass = _units(rows, rows.values)
         mass *= likelier
-        above = mass.sum(axis=1, keepdims=True, dtype=np.int32)
+        above = mass.sum(axis=1, keepdims=True, dtype=np.float64)
         place = (
             likelier.view(np.uint8).sum(axis=1, keepdims=True, dtype=np.int32) if self.name != "aps" else 0
         )
@@ -185,14 +186,14 @@ class Score:
         step = math.isqrt(width)
 
         starts = np.arange(0, width, step)
-        stretches = np.add.reduceat(mass, starts, axis=1, dtype=np.int32)
+        stretches = np.add.reduceat(mass, starts, axis=1, dtype=np.float64)
         before = np.cumsum(stretches, axis=1) - stretches
         passed = self._ranked(rows, before, mass[:, starts], starts, share) <= limits
         stretch = passed[:, 1:].sum(axis=1)
 
         places = (stretch * step)[:, None] + np.arange(step)
         own = mass.take(np.minimum(places, width - 1) + rows.index[:, None] * width)
-        above = before[rows.index, stretch][:, None] + np.cumsum(own, axis=1) - own
+        above = before[rows.index, stretch][:, None] + np.cumsum(own, axis=1, dtype=np.float64) - own
         kept = ((self._ranked(rows, above, own, places, share) <= limits) & (places < width)).sum(axis=1)
         return np.where(kept > 0, ranked[rows.index, places[:, 0] + kept - 1], np.inf)[:, None]
 
@@ -216,7 +217,8 @@ class Score:
 
 
 def _units(rows: Rows, values: np.ndarray) -> np.ndarray:
-    return rows.probability(values, _UNITS).astype(np.int32)
+    mass = rows.probability(values, _UNITS)
+    return np.floor(mass, out=mass)
 
 
 def _ranking(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -225,10 +227,10 @@ def _ranking(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     order = np.argsort(-rows.values, axis=1) + rows.index[:, None] * width
     ranked, own = rows.values.take(order), _units(rows, rows.values)
     mass = own.take(order)
-    above, place = np.cumsum(mass, axis=1, dtype=np.int32) - mass, np.arange(width, dtype=np.int32)
+    above, place = np.cumsum(mass, axis=1, dtype=np.float64) - mass, np.arange(width, dtype=np.int32)
     if (tied := ranked[:, 1:] == ranked[:, :-1]).any():
         first_of_tie = np.insert(~tied, 0, True, axis=1)
         above, place = (np.maximum.accumulate(each * first_of_tie, axis=1) for each in (above, place))
-    unsorted = np.empty((2, order.size), dtype=np.int32)
+    unsorted = np.empty(order.size), np.empty(order.size, dtype=np.int32)
     unsorted[0][order], unsorted[1][order] = above, place
     return unsorted[0].reshape(order.shape), own, unsorted[1].reshape(order.shape)

@@ -20,6 +20,7 @@ from coverset.core.errors import CoversetError
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
 _NUMBER = re.compile(r"[+\u2212-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf)", re.IGNORECASE)
+_MOST_BYTES = 4 * 10**9
 _SAMPLE_LINES = 40
 _SAMPLE_WIDTH = 400
 
@@ -71,8 +72,13 @@ class Sheet:
 
 
 def read_sheet(path: Path) -> Sheet:
+    if path.stat().st_size > _MOST_BYTES:
+        raise CoversetError(f"{path} passes the limit of 4 GB for a table. Save the outputs as .npy.")
     try:
         if path.suffix.lower() == ".parquet":
+            about = pyarrow.parquet.read_metadata(path)
+            if about.num_rows * about.num_columns > _MOST_BYTES // 4:
+                raise CoversetError(f"{path} has over {_MOST_BYTES // 4:,} cells. Save the outputs as .npy.")
             table = pyarrow.parquet.read_table(path)
             return Sheet(path, table.column_names, table.columns)
         return _parse(path, *(_workbook_text(path) if path.suffix.lower() == ".xlsx" else _file_text(path)))

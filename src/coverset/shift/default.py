@@ -18,7 +18,8 @@ from coverset.shift.rehearsal import Batch
 # A large batch is judged on a random sample of this many outputs, drawn from all of it.
 _SAMPLED_VALUES, _FEWEST_SAMPLED = 1 << 21, 200
 # Below the first displacement, only the class mix has changed; above the second, the images have.
-MIX_ONLY, _CHANGED = 0.1, 0.15
+_MIX_ONLY, _CHANGED = 0.1, 0.15
+_FAR, _UNNOTICED = 0.5, 0.02
 
 
 def sampled(calibration: Calibration, new: Outputs) -> Outputs:
@@ -68,7 +69,7 @@ def auto(calibration: Calibration, new: Outputs) -> Adaptation:
     clean, batch = rehearsal.clean_batch(calibration), Batch.of(calibration, part.logits)
     moved = displacement(calibration, part, clean, batch)
     # Rehearsal is the better guide to a real change, and QTC to a slight one or to a new class mix.
-    share = float(np.clip((moved - MIX_ONLY) / (_CHANGED - MIX_ONLY), 0, 1))
+    share = float(np.clip((moved - _MIX_ONLY) / (_CHANGED - _MIX_ONLY), 0, 1))
     before, after = shared_signals(calibration, new)
     plain_coverage = float(
         np.mean(after["doubt"] <= np.quantile(before["doubt"], 1 - alpha, method="higher"))
@@ -76,7 +77,7 @@ def auto(calibration: Calibration, new: Outputs) -> Adaptation:
     thresholds, beyond = qtc(calibration, new).thresholds, False
     assert thresholds is not None
     if share > 0:
-        belief, beyond = _belief(calibration, clean, batch, tuned)
+        belief, beyond = _belief(calibration, clean, batch, tuned, _FAR < moved < np.inf)
         width = plain.shape[1]
         columns = np.broadcast_to(np.arange(width), belief.shape).ravel() if width > 1 else None
         cells = Cells(batch.scores.ravel(), columns, belief.ravel().astype(np.float64))
@@ -106,7 +107,9 @@ def auto(calibration: Calibration, new: Outputs) -> Adaptation:
     return Adaptation("auto", thresholds=np.maximum(thresholds, plain), diagnostics=facts)
 
 
-def _belief(calibration: Calibration, clean: Batch, batch: Batch, tuned: bool) -> tuple[np.ndarray, bool]:
+def _belief(
+    calibration: Calibration, clean: Batch, batch: Batch, tuned: bool, far: bool
+) -> tuple[np.ndarray, bool]:
     """The probabilities, tempered as rehearsal advises, and whether the batch is beyond the rehearsals."""
     rehearsals = [rehearsal.summarise(calibration, clean, rehearsal.simulated(calibration, clean))]
     if (on_images := calibration.rehearsal) and (chosen := on_images.aligned if tuned else on_images):
@@ -118,4 +121,7 @@ def _belief(calibration: Calibration, clean: Batch, batch: Batch, tuned: bool) -
     beyond = rehearsal.is_beyond(rehearsals, descriptors)
     # Where the two rehearsals disagree, lean halfway to the warier: a miss costs more than a wider set.
     sharpness = np.min(forecasts - errors) if beyond else (forecasts.mean() + forecasts.min()) / 2
+    # Images far from any of their predicted class, with no loss of confidence: the model has not noticed.
+    if far and descriptors[0] > rehearsals[0].descriptors[0, 0] - _UNNOTICED:
+        beyond, sharpness = True, min(sharpness, np.quantile(rehearsals[0].sharpness, 0.25))
     return rehearsal.softmax(rehearsal.power_of(sharpness) * batch.logits), beyond

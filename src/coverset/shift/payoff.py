@@ -8,12 +8,14 @@ import numpy as np
 from coverset.core.adaptation import Rehearsal
 from coverset.core.calibration import Calibration
 from coverset.core.outputs import Outputs
-from coverset.shift.default import MIX_ONLY, displacement, sampled
+from coverset.shift.default import displacement, sampled
 from coverset.shift.detection import FEWEST_IMAGES, detect
 from coverset.shift.rehearsal import Batch, clean_batch, regress, summarise, with_remixes
 
 # The forecast must promise sets this much smaller, since it is uncertain and the switch is not free.
 _WORTHWHILE = 0.85
+# Aligning a clean batch of one class would erase that class, so a doubtful displacement is not enough.
+_CLEARLY_CHANGED = 0.2
 
 
 def rehearsed(
@@ -53,7 +55,7 @@ def images_changed(calibration: Calibration, new: Outputs) -> bool:
     part = sampled(calibration, new)
     return (
         displacement(calibration, part, clean_batch(calibration), Batch.of(calibration, part.logits))
-        > MIX_ONLY
+        > _CLEARLY_CHANGED
     )
 
 

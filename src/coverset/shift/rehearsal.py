@@ -19,6 +19,7 @@ from coverset.core.rows import Rows
 _FLOOR, _SHARPEST = 0.15, 4.0
 _LEAST_LOG_P = -80.0
 _SIMULATED_BATCHES, _SIMULATED_IMAGES = 120, 125
+_EVEN_STEPS = np.array([0.7548776662, 0.5698402910])  # the R2 low-discrepancy sequence
 _CLEAN_REMIXES = 8
 # A batch of this size has noise variance 1, in units of the kernel's.
 _NOISE_IMAGES, _MOST_WEIGHT_IMAGES = 12.5, 625
@@ -106,10 +107,14 @@ def simulated(calibration: Calibration, clean: Batch) -> Iterator[Batch]:
         )
         return parts.sum(axis=0) / np.sqrt(3)
 
-    for strength in (np.arange(_SIMULATED_BATCHES) + 0.5) / _SIMULATED_BATCHES:
-        rows = rng.permutation(len(signal))[:_SIMULATED_IMAGES]
+    usual = np.sqrt(np.square(signal).sum(axis=1).mean())
+    for number in range(_SIMULATED_BATCHES):
+        # Strength, noise and bias are spread evenly, not drawn, which steadies the forecast.
+        strength, (noise, bias) = (number + 0.5) / _SIMULATED_BATCHES, number * _EVEN_STEPS % 1
+        rows, direction = rng.permutation(len(signal))[:_SIMULATED_IMAGES], blends(1)
         lost = np.minimum(1, strength * rng.uniform(0.3, 1.7, (len(rows), 1)))
-        gained = rng.uniform(0.2, 0.6) * blends(len(rows)) + rng.uniform(0.3, 1) * blends(1)
+        direction *= usual / (np.linalg.norm(direction) + 1e-9)
+        gained = (0.2 + 0.4 * noise) * blends(len(rows)) + (0.2 + 1.4 * bias) * direction
         yield Batch.of(
             calibration, clean.mean + (1 - lost) * signal[rows] + lost * gained, clean.labels[rows], "logits"
         )
