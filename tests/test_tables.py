@@ -119,3 +119,16 @@ def test_sets_in_every_format_agree(tmp_path):
             ("é", ["a", "b"], 2),
         ]
         assert frame.iloc[-1]["note"] == "no set: why"
+
+
+def test_numbers_beside_the_outputs_are_not_classes(cli):
+    rng = np.random.default_rng(0)
+    p, weights = rng.dirichlet([1, 1], 50), rng.random(50) + 1
+    frame = pd.DataFrame(p, columns=["cat", "dog"]).assign(
+        lat=48.1, Confidence=p.max(axis=1), weight=weights, label="dog"
+    )
+    frame.to_csv("t.csv")
+    cli("calibrate", "t.csv", "--weighted", "-o", "w.cal")
+    assert cs.load("w.cal").classes == ("cat", "dog")
+    assert cs.load("w.cal").thresholds == cs.calibrate(p, [1] * 50, weights=weights).thresholds
+    assert cli("predict", "w.cal", "t.csv").out.count("exact") == 50

@@ -35,6 +35,7 @@ def run(
     delta: Annotated[
         float | None, Option(help="Hold the coverage with probability 1 - delta, not on average.")
     ] = None,
+    weighted: Annotated[bool, Option("--weighted", help="Use the weight column of saved outputs.")] = False,
     multilabel: Annotated[
         bool, Option("--multilabel", help="Images have several classes, joined by | in the table.")
     ] = False,
@@ -112,6 +113,12 @@ def run(
             noise=added or None,
             seed=seed if added else None,
         )
+    if weighted:
+        if multilabel or "weight" not in outputs.signals:
+            raise cs.CoversetError(
+                "--weighted needs saved outputs with a column called weight, and one label each."
+            )
+        settings["weights"] = outputs.signals["weight"]
     calibration: Any = (cs.calibrate_multilabel if multilabel else cs.calibrate)(outputs, **settings)
     if can_rehearse:
         passes = {} if rehearse is None else {"passes": rehearse}

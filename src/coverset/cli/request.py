@@ -133,7 +133,8 @@ class Request:
             raise cs.CoversetError("--adapt-model works with the default adapter. Leave --adapt out.")
         if self.adapt is None and not self.adapt_model:
             # Pixels are mapped block by block, and a calibration that was saved adapted stays as it is.
-            fixed = self.loaded.score.name == "naive" or self.loaded.adaptation or self.of_pixels
+            fixed = self.loaded.adaptation or self.loaded.weights is not None or self.of_pixels
+            fixed = fixed or self.loaded.score.name == "naive"
             return "none" if fixed else "auto"
         if self.adapt != "none":
             check_adaptable(self.loaded, self.adapt or "auto")

@@ -253,9 +253,10 @@ class Calibration:
         if self.weights is None and weights is not None:
             raise CoversetError("This calibration has no weights. Calibrate with weights= to use them.")
         if self.weights is not None:
+            weights = new.signals.get("weight") if weights is None else weights
             if weights is None and len(new):
                 raise CoversetError(
-                    "This calibration is weighted, so give each new image's weight as weights=."
+                    "This calibration is weighted, so give each new image's weight: as weights=, or in a column."
                 )
             return as_weights([] if weights is None else weights, len(new))
         if self.adaptation and self.adaptation.own_weight:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from coverset.core.errors import CoversetError
+from coverset.core.errors import CoversetError, warn
 from coverset.core.inputs import as_array, as_column, as_names
 from coverset.core.outputs import Outputs
 from coverset.core.sets import Guarantee, PredictionSets
@@ -143,6 +143,8 @@ def evaluate(
         names, codes = np.unique(members[rows], return_inverse=True)
         per_group = _summaries(names.tolist(), codes, covered, sizes)
     signals, before = (each.signals if each is not None else {} for each in (sets.outputs, sets.calibration))
+    if seen := int(np.sum(signals.get("trained_on", 0))):
+        warn(f"The model or the VAE was trained on {seen} of these images, so the figures are too good.")
     if severity is None and "reconstruction" in signals.keys() & before.keys():
         severity = signals["reconstruction"] / before["reconstruction"].mean()
     if severity is not None:

@@ -21,6 +21,13 @@ IDS = ("id", "ids", "image_id", *PATHS, "name")
 ROW_NUMBERS = ("", "unnamed:_0", "index", "#", "__index_level_0__")
 LABELS = ("label", "labels", "true_label", "y_true", "truth", "target", "class", "y")
 GROUPS = ("group", "groups")
+WEIGHTS = ("weight", "weights")
+# Numbers that people keep beside outputs, and that no class is called.
+_NOT_OUTPUTS = re.compile(
+    r"lat(itude)?|lon(g|gitude)?|easting|northing|pred(iction|icted)?([ _]?(label|class))?|y_pred|argmax|"
+    r"conf(idence)?|max_prob|entropy|correct|fold|split|year|month|timestamp|width|height|weights?",
+    re.IGNORECASE,
+)
 _ARRAY_KEYS = ("logits", "probs", "probabilities", "outputs")
 _OUTPUT_PREFIX = re.compile(r"(logits?|probs?|proba|probability|scores?|class|p|z)([ _.:-]+|(?=\d+$))", re.I)
 
@@ -89,7 +96,11 @@ def _from_arrays(path: Path, classes: Any, known: Classes | None) -> Outputs:
             f"{path} holds {listing(arrays)}. Name the outputs one of {listing(_ARRAY_KEYS)}."
         )
     outputs = Outputs(
-        values, ids=first(IDS), groups=first(GROUPS), classes=Classes(arrays.get("classes", ()))
+        values,
+        ids=first(IDS),
+        groups=first(GROUPS),
+        signals={} if first(WEIGHTS) is None else {"weight": first(WEIGHTS)},
+        classes=Classes(arrays.get("classes", ())),
     )
     return _labelled(as_outputs(outputs, classes), first(LABELS), path, known)
 
@@ -97,7 +108,12 @@ def _from_arrays(path: Path, classes: Any, known: Classes | None) -> Outputs:
 def from_sheet(sheet: Sheet, classes: Any, known: Classes | None) -> Outputs:
     id_column = sheet.find((*IDS, *ROW_NUMBERS))
     label_column, group_column = sheet.find(LABELS), sheet.find(GROUPS)
-    columns = _output_columns(sheet, {id_column, label_column, group_column, sheet.find(ROW_NUMBERS)})
+    labels = None if label_column is None else sheet.text(label_column)
+    class_names = {*(known or ()), *(() if labels is None else np.unique(labels).tolist())}
+    columns = _output_columns(
+        sheet, {id_column, label_column, group_column, sheet.find(ROW_NUMBERS)}, class_names
+    )
+    weight_column = sheet.find(WEIGHTS)
     values = np.empty((len(columns), len(sheet.columns[0])), dtype=np.float32)
     for place, column in enumerate(columns):
         values[place] = sheet.numbers(column)
@@ -112,18 +128,22 @@ def from_sheet(sheet: Sheet, classes: Any, known: Classes | None) -> Outputs:
         values.T,
         ids=None if id_column is None else sheet.text(id_column),
         groups=None if group_column is None else filled_text(sheet, group_column),
+        signals={}
+        if weight_column is None or weight_column in columns
+        else {"weight": sheet.numbers(weight_column)},
         classes=Classes(columns.values() if len(columns) > 1 else ()),
     )
-    labels = None if label_column is None else sheet.text(label_column)
     return _labelled(as_outputs(outputs, classes), labels, sheet.path, known)
 
 
-def _output_columns(sheet: Sheet, taken: set[int | None]) -> dict[int, str]:
+def _output_columns(sheet: Sheet, taken: set[int | None], labels: set[str]) -> dict[int, str]:
     """Each output column's class name. If some headers say what they are, the others are not outputs."""
     rest = {
         place: header
         for place, header in enumerate(sheet.headers)
-        if place not in taken and sheet.has_numbers(place)
+        if place not in taken
+        and sheet.has_numbers(place)
+        and (header in labels or not _NOT_OUTPUTS.fullmatch(header))
     }
     marked: dict[str, dict[int, str]] = {}
     for place, header in rest.items():

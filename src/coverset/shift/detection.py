@@ -11,7 +11,7 @@ from coverset.shift.confidence import top_surprise
 
 FALSE_ALARM_RATE = 0.01
 FEWEST_IMAGES = 20
-_SHUFFLES = 299
+_SHUFFLES, _SHUFFLES_AT_ONCE = 299, 20
 _ROWS_AT_ONCE = 4096
 _EMBEDDING_DIRECTIONS = 256
 _BAND_SIGNALS = ("brightness", "contrast", "detail")
@@ -76,17 +76,26 @@ def detect(calibration: Calibration, new: Outputs) -> Detection:
         blocks["embedding"] = _directions(both["embedding"], rng)
     features = np.hstack(list(blocks.values()))
 
-    # Row 0 is the true assignment. Marking the smaller side keeps this quick for a small batch.
-    smaller = min(n, len(new))
-    chosen = [np.arange(n) if n == smaller else np.arange(n, total)]
-    chosen += [rng.choice(total, smaller, replace=False, shuffle=False) for _ in range(_SHUFFLES)]
-    sums = np.array([features[rows].sum(axis=0) for rows in chosen])
     classes = np.unique(both["top"], return_inverse=True)[1]
-    expected = np.bincount(classes) * smaller / total
-    mix = [
-        ((np.bincount(classes[rows], minlength=len(expected)) - expected) ** 2 / expected).sum()
-        for rows in chosen
-    ]
+    smaller = min(n, len(new))
+    expected, marks = (
+        np.bincount(classes) * smaller / total,
+        np.empty((_SHUFFLES_AT_ONCE, total), dtype=np.float32),
+    )
+    parts, mix = [], []
+    for number in range(_SHUFFLES + 1):
+        # The first assignment is the true one. Either side will do, and the smaller is quicker to draw.
+        rows = (
+            rng.choice(total, smaller, replace=False, shuffle=False)
+            if number
+            else np.arange(smaller) + n * (smaller < n)
+        )
+        mix.append(((np.bincount(classes[rows], minlength=len(expected)) - expected) ** 2 / expected).sum())
+        marks[number % len(marks)] = 0
+        marks[number % len(marks), rows] = 1
+        if (number + 1) % len(marks) == 0:
+            parts.append(marks @ features)
+    sums = np.vstack(parts)
 
     statistics = dict(zip(scalars, np.abs(sums[:, : len(scalars)]).T, strict=True)) | {
         "class mix": np.sqrt(mix)

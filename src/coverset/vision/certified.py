@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from coverset.core.bands import band_names
 from coverset.core.errors import CoversetError, CoversetWarning, warn
 from coverset.core.fitting import calibrate, labels_for
 from coverset.core.inputs import as_names
@@ -157,6 +158,11 @@ def certify(
     rule = Rule.named(method, draws=draws, max_passes=max_passes, lead=lead, quantile=quantile)
     if isinstance(by, str) and by == "auto":
         by = None if method == "rscp-global" else "class"
+    if image_bands and isinstance(threat, Threat) and threat.bands and not check_model(model).bands:
+        names = (
+            band_names(image_bands) or ()
+        )  # a model without band names takes the images' bands as they are
+        threat = replace(threat, bands=threat.indices(names, len(names)))
     if method == "rscp-global" and isinstance(threat, Threat):
         threat = threat.everywhere()
     if sigma is None and isinstance(threat, Threat) and threat.largest == 0:
