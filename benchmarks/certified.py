@@ -19,7 +19,7 @@ from coverset.robust.tuning import with_reference
 from coverset.vision.attack import Attacker
 from coverset.vision.faults import Seeds
 from coverset.vision.inference import reader_for
-from coverset.vision.loop import map_chunks
+from coverset.vision.loop import chunked, map_chunks
 from coverset.vision.smoothing import Smoother
 
 ALPHA, SIDE, SPLITS, RATIOS = 0.1, 64, 50, (0.5, 1.0, 2.0)
@@ -173,7 +173,7 @@ def attacked(name, noise, rho):
             found[key] = smoothers[key].model.run(attacker.worst(truth, steps=8, copies=0))[0].numpy()
         return found
 
-    parts = list(map_chunks(work, range(ATTACKED), 50, "Attacking"))
+    parts = list(map_chunks(work, chunked(ATTACKED, 50), "Attacking"))
     return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]} | {"radius": radius}
 
 

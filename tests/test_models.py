@@ -145,3 +145,16 @@ def test_a_vae_judges_a_large_image_tile_by_tile():
 def test_the_papers_encoders_fit_their_decoder(encoder):
     with torch.device("meta"):
         assert BetaVAE(encoder, 3, 224)(torch.empty(2, 3, 224, 224)).shape == (2, 1)
+
+
+def test_a_batch_that_runs_out_of_memory_is_halved():
+    class Cramped(nn.Module):
+        def forward(self, images):
+            if len(images) > 5:
+                raise torch.OutOfMemoryError
+            return images
+
+    expected = cs.infer(cs.Model(nearest_colour()), IMAGES).logits
+    assert cs.infer(cs.Model(nn.Sequential(Cramped(), nearest_colour())), IMAGES).logits == pytest.approx(
+        expected
+    )

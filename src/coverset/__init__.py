@@ -16,6 +16,7 @@ from coverset.core.sets import Guarantee, PredictionSets
 from coverset.core.threshold import threshold
 
 if TYPE_CHECKING:
+    from coverset.engines.ray_data import Ray as Ray
     from coverset.estimator import ConformalClassifier as ConformalClassifier
     from coverset.io.archive import load as load
     from coverset.io.archive import save as save
@@ -55,6 +56,7 @@ _LAZY = {
     "Model": "vision.model",
     "Monitor": "io.monitors",
     "Noise": "robust.threat",
+    "Ray": "engines.ray_data",
     "Scene": "io.scenes",
     "Stream": "io.streams",
     "Threat": "robust.threat",

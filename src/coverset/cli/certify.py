@@ -37,6 +37,10 @@ def run(
     scale: o.Scale = None,
     precision: o.Precision = "auto",
     device: o.Device = None,
+    engine: o.Engine = "local",
+    address: o.Address = None,
+    workers: o.Workers = None,
+    gpus: o.Gpus = None,
     seed: o.NoiseSeed = None,
     json: o.Json = False,
 ) -> None:
@@ -48,19 +52,20 @@ def run(
         estimated=estimated,
         **o.shape(kind, bands, region),
     )
-    certificate = cs.certify(
-        jobs.load_model(model, model_settings, scale, precision, device),
-        images,
-        threat,
-        alpha=alpha,
-        sigma=None if sigma is None else o.amount([sigma], "--sigma"),
-        by="auto" if by is None else o.division(by),
-        method=method,
-        draws=draws,
-        allow_empty=allow_empty,
-        image_bands=image_bands,
-        seed=seed,
-    )
+    with o.engine(engine, address, workers, gpus):
+        certificate = cs.certify(
+            jobs.load_model(model, model_settings, scale, precision, device),
+            images,
+            threat,
+            alpha=alpha,
+            sigma=None if sigma is None else o.amount([sigma], "--sigma"),
+            by="auto" if by is None else o.division(by),
+            method=method,
+            draws=draws,
+            allow_empty=allow_empty,
+            image_bands=image_bands,
+            seed=seed,
+        )
     cs.save(certificate, output)
     if json:
         print_json(describe(certificate) | {"skipped": certificate.skipped})

@@ -14,6 +14,10 @@ def run(
     scale: o.Scale = None,
     precision: o.Precision = "auto",
     device: o.Device = None,
+    engine: o.Engine = "local",
+    address: o.Address = None,
+    workers: o.Workers = None,
+    gpus: o.Gpus = None,
     json: o.Json = False,
 ) -> None:
     """Run a model over images and save its outputs. Run it again to resume if it was stopped."""
@@ -24,7 +28,7 @@ def run(
         )
     network = jobs.load_model(model, model_settings, scale, precision, device)
     judge = jobs.load_vae(vae, network, precision, device)
-    with jobs.journal_for(output) as journal:
+    with o.engine(engine, address, workers, gpus), jobs.journal_for(output) as journal:
         outputs = cs.infer(network, images, vae=judge, image_bands=image_bands, journal=journal)
         cs.save(outputs, output)
     labelled = outputs.labels is not None

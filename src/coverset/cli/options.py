@@ -1,11 +1,13 @@
 """Options that several commands share, and the reading of their text."""
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import coverset as cs
+from coverset.core.errors import check_choice
 
 _AMOUNT = "One number, one for each band (0.1,0.2), or CLASS=NUMBER, repeated for each class."
 
@@ -38,6 +40,11 @@ ImageBands = Annotated[
         help="Names of the images' bands, in order and comma-separated, or eurosat, sentinel2-l1c or sentinel2-l2a."
     ),
 ]
+
+Engine = Annotated[str, Option(help="local, or ray to spread the images over workers.")]
+Address = Annotated[str | None, Option(help="A Ray cluster to join. By default a local Ray is started.")]
+Workers = Annotated[int | None, Option(help="Ray workers. By default, as many as fit.")]
+Gpus = Annotated[float | None, Option(help="GPUs for each Ray worker.")]
 
 Alpha = Annotated[float, Option(help="The share of misses to allow.")]
 By = Annotated[str, Option(help="A threshold for each: none, class, group or class,group.")]
@@ -148,3 +155,13 @@ def check_output(output: Path, *inputs: Path | str | None) -> None:
     target = check_writable(output)
     if any(path and Path(path).expanduser().resolve() == target for path in inputs):
         raise cs.CoversetError(f"{output} is also an input of this command. Write to another file.")
+
+
+def engine(
+    name: str, address: str | None, workers: int | None, gpus: float | None
+) -> AbstractContextManager[Any]:
+    check_choice("engine", name, ("local", "ray"))
+    if name == "ray":
+        return cs.Ray(address, workers=workers, gpus=gpus or 0)
+    refuse_unused("without --engine ray", address=address, workers=workers, gpus=gpus)
+    return nullcontext()

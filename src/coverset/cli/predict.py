@@ -55,6 +55,10 @@ def run(
     vae: o.Vae = None,
     image_bands: o.ImageBands = None,
     device: o.Device = None,
+    engine: o.Engine = "local",
+    address: o.Address = None,
+    workers: o.Workers = None,
+    gpus: o.Gpus = None,
     seed: o.NoiseSeed = None,
     json: o.Json = False,
 ) -> None:
@@ -93,10 +97,16 @@ def run(
             "p-values need a plain calibration, its own model, and images or a table of outputs."
         )
     if request.of_pixels and request.wants_map:
-        o.refuse_unused("on a raster of probabilities", adapt=adapt, stream=stream, seed=seed)
+        o.refuse_unused(
+            "on a raster of probabilities",
+            adapt=adapt,
+            stream=stream,
+            seed=seed,
+            engine=None if engine == "local" else engine,
+        )
         return _map_pixels(request, alphas, paths, json)
 
-    with jobs.journal_for(output) as journal:
+    with o.engine(engine, address, workers, gpus), jobs.journal_for(output) as journal:
         if stream is None:
             results = request.sets(alphas, journal)
         else:

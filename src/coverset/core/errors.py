@@ -32,6 +32,7 @@ def listing(items: Iterable[object], most: int = 6) -> str:
 _EXTRAS = {
     "vision": ("torch", "timm", "safetensors", "PIL", "rasterio", "skimage", "pywt"),
     "onnx": ("onnxruntime",),
+    "ray": ("ray",),
     "hf": ("transformers",),
     "demo": ("tensorly",),
 }

@@ -10,6 +10,9 @@ from typing import Any
 from coverset.core.errors import CoversetError
 from coverset.io.atomic import existing_file
 
+# The names of the modules that were imported here.
+USER_MODULES: set[str] = set()
+
 
 def import_named(name: str) -> Callable[..., Any]:
     """The function of FILE.py:FUNCTION or MODULE:FUNCTION."""
@@ -33,4 +36,5 @@ def import_named(name: str) -> Callable[..., Any]:
         raise CoversetError(f"Could not import {place}: {error}.") from None
     if not callable(found := getattr(module, function, None)):
         raise CoversetError(f"{place} has no function {function!r}.")
+    USER_MODULES.add(module.__name__)
     return found

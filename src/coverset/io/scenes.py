@@ -35,7 +35,7 @@ class Scene(Source):
     """
 
     def __init__(self, path: PathLike, window: Any, stride: Any = None) -> None:
-        self.path = existing_file(path)
+        self.path = existing_file(path).absolute()
         self.window, self.stride = (
             np.broadcast_to(sides, 2).tolist() for sides in (window, window if stride is None else stride)
         )
@@ -71,6 +71,12 @@ class Scene(Source):
             return self._local.bands.read(Window(left, top, self.window[1], self.window[0]))
         except rasterio.errors.RasterioError as error:
             raise UnreadableError(str(error.__cause__ or error)) from None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_local": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _local=threading.local())
 
     def stamp(self, indices: Sequence[int]) -> str:
         return str((file_stamp(self.path), self.window, self.stride))

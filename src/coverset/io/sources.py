@@ -18,6 +18,7 @@ from coverset.core.outputs import Outputs
 from coverset.io.pictures import Picture, from_array, from_photo, read_picture
 
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".npy")
+_ONE_AT_A_TIME = threading.RLock()  # Datasets are written for processes, not threads
 
 
 class Source:
@@ -51,7 +52,7 @@ class Files(Source):
         if len(set(ids)) < len(ids):
             twice = [name for name, count in Counter(ids).items() if count > 1]
             raise CoversetError(f"These images are listed twice: {listing(twice)}. List each once.")
-        self.paths, self.ids = paths, ids
+        self.paths, self.ids = [path.absolute() for path in paths], ids
 
     def read(self, index: int, count: int | None) -> Picture:
         return read_picture(self.paths[index], count)
@@ -156,14 +157,13 @@ class Items(Source):
         self.ids = [str(index) for index in range(len(items))]
         self.labels_known = hasattr(items, "dtype")
         self._labels: dict[int, Any] = {}
-        self._one_at_a_time = threading.Lock()  # Datasets are written for processes, not threads
 
     def read(self, index: int, count: int | None) -> Picture:
         image = self._item(index)
         return from_photo(image.copy(), count) if isinstance(image, Image.Image) else from_array(image, count)
 
     def _item(self, index: int) -> Any:
-        with self._one_at_a_time:
+        with _ONE_AT_A_TIME:
             item = self._items[index]
         image, label = item, None
         if isinstance(item, Mapping):

@@ -14,7 +14,7 @@ from coverset.core.sets import PredictionSets, fill_empty
 from coverset.io.sources import open_source
 from coverset.robust.certificate import Certificate
 from coverset.vision.certified import prepare
-from coverset.vision.loop import map_chunks
+from coverset.vision.loop import chunked, map_chunks
 from coverset.vision.network import Network
 from coverset.vision.preprocessing import as_float
 from coverset.vision.smoothing import Smoother
@@ -148,7 +148,7 @@ def stress(
         return found
 
     size = smoother.chunk_size(4 * copies)  # gradients hold every layer's output
-    parts = [part for part in map_chunks(work, range(len(source)), size, "Attacking") if part]
+    parts = [part for part in map_chunks(work, chunked(len(source), size), "Attacking") if part]
     if not parts:
         raise CoversetError("There is no image to stress that can be read.")
     rows, nodata, *columns = map(np.concatenate, zip(*parts, strict=True))

@@ -11,7 +11,7 @@ from coverset.core.errors import CoversetError
 from coverset.core.provenance import check_same_units
 from coverset.io.sources import Source, open_source
 from coverset.robust.estimation import FEWEST_IMAGES, NoiseEstimate, estimate
-from coverset.vision.loop import map_chunks
+from coverset.vision.loop import chunked, map_chunks
 from coverset.vision.preprocessing import Preprocessing, as_float
 from coverset.vision.reading import Reader
 
@@ -46,7 +46,7 @@ def _measure(reader: Reader) -> tuple[np.ndarray, np.ndarray, int]:
 
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # flat bands have no detail
         found = [
-            each for part in map_chunks(work, range(len(reader.source)), 32, "Measuring") for each in part
+            each for part in map_chunks(work, chunked(len(reader.source), 32), "Measuring") for each in part
         ]
     reader.finish(np.zeros(0))
     if not found:

@@ -13,7 +13,7 @@ from coverset.core.provenance import Assumption
 from coverset.io.journal import Journal
 from coverset.io.sources import Source, open_source
 from coverset.robust.threat import Noise
-from coverset.vision.loop import Columns, collect
+from coverset.vision.loop import ENGINE, Columns, collect
 from coverset.vision.network import Network, check_model
 from coverset.vision.reading import Loaded, Reader
 from coverset.vision.steps import in_own_units
@@ -102,6 +102,9 @@ def run_source(
     if vae is not None:
         _check_pair(model, check_model(vae, "vae"))
     reader = reader_for(model, source, image_bands, vae)
+    if (journal or ENGINE.get()) and reader.first:
+        # The chunks may all run elsewhere, and a model knows its precision only once it has run.
+        _run_chunk(model, reader, [reader.first.index], vae, None)
     columns = collect(
         lambda chunk: _run_chunk(model, reader, chunk, vae, change),
         reader,

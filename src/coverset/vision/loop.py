@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from typing import TypeVar
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 import numpy as np
 from rich.console import Console
@@ -18,6 +19,8 @@ from coverset.vision.reading import Reader
 T = TypeVar("T")
 Columns = dict[str, np.ndarray]
 _MOST_WORKERS = 8
+# Runs a function on chunks elsewhere, and yields each chunk's number and result in any order.
+ENGINE: ContextVar[Callable[..., Iterator[tuple[int, Any]]] | None] = ContextVar("engine", default=None)
 
 
 @contextmanager
@@ -31,19 +34,22 @@ def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]
         yield lambda done: bar.advance(task, done)
 
 
+def chunked(count: int, size: int) -> list[Sequence[int]]:
+    return [range(start, min(start + size, count)) for start in range(0, count, size)]
+
+
 def map_chunks(
-    work: Callable[[Sequence[int]], T], indices: Sequence[int], size: int, description: str
+    work: Callable[[Sequence[int]], T], chunks: list[Sequence[int]], description: str
 ) -> Iterator[T]:
-    """`work` on each chunk of `indices`, in order, with a few chunks in flight.
+    """`work` on each chunk, in order and in this process, with a few chunks in flight.
 
     Each worker decodes its chunk and runs the network on it. Decoding so overlaps with the network, and
     no core waits at the end of each layer for another that is busy decoding.
     """
-    chunks = [indices[start : start + size] for start in range(0, len(indices), size)]
     torch = sys.modules.get("torch")  # an ONNX model runs without it
     threads = torch.get_num_threads() if torch else thread_count()
     workers = min(threads, _MOST_WORKERS, len(chunks))
-    with progress_bar(description, len(indices)) as advance:
+    with progress_bar(description, sum(map(len, chunks))) as advance:
 
         def run(chunk: Sequence[int]) -> T:
             with torch.no_grad() if torch else nullcontext():
@@ -54,7 +60,7 @@ def map_chunks(
         if workers < 2:
             yield from map(run, chunks)
             return
-        pool = ThreadPoolExecutor(workers, initializer=_use_threads, initargs=(threads // workers,))
+        pool = ThreadPoolExecutor(workers, initializer=use_threads, initargs=(threads // workers,))
         waiting: deque[Future[T]] = deque()
         try:
             for chunk in chunks:
@@ -65,13 +71,26 @@ def map_chunks(
                 yield waiting.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
-            _use_threads(threads)
+            use_threads(threads)
 
 
-def _use_threads(count: int) -> None:
+def use_threads(count: int) -> None:
     if torch := sys.modules.get("torch"):
         torch.get_num_threads()  # a thread's first use resets its count to the process's
         torch.set_num_threads(count)
+
+
+def distribute(
+    work: Callable[[Sequence[int]], T], chunks: list[Sequence[int]], description: str
+) -> Iterator[tuple[int, T]]:
+    """Each chunk's number and result, in any order. `work` may run in another process."""
+    if (engine := ENGINE.get()) is None or not chunks:
+        yield from enumerate(map_chunks(work, chunks, description))
+        return
+    with progress_bar(description, sum(map(len, chunks))) as advance:
+        for number, result in engine(work, chunks):
+            advance(len(chunks[number]))
+            yield number, result
 
 
 def collect(
@@ -82,19 +101,20 @@ def collect(
     journal: Journal | None,
 ) -> Columns:
     """The columns that `work` gives for all of the reader's images. Chunks in `journal` are not done again."""
-
-    def run(chunk: Sequence[int]) -> Columns:
-        if journal is None:
-            return work(chunk)
-        stamp = f"{size} {reader.source.stamp(chunk)}"
-        if (found := journal.get(chunk[0], stamp)) is not None:
-            reader.restore(chunk, found[1])
-            return found[0]
-        part = work(chunk)
-        journal.put(chunk[0], stamp, part, reader.notes(chunk))
-        return part
-
-    parts = [part for part in map_chunks(run, range(len(reader.source)), size, description) if part]
+    chunks, done = chunked(len(reader.source), size), {}
+    stamps = {chunk[0]: f"{size} {reader.source.stamp(chunk)}" for chunk in chunks} if journal else {}
+    for chunk in chunks:
+        if journal and (found := journal.get(chunk[0], stamps[chunk[0]])):
+            done[chunk[0]] = found
+    left = [chunk for chunk in chunks if chunk[0] not in done]
+    for number, result in distribute(lambda chunk: (work(chunk), reader.notes(chunk)), left, description):
+        start = left[number][0]
+        done[start] = result
+        if journal:
+            journal.put(start, stamps[start], *result)
+    for chunk in chunks:
+        reader.restore(chunk, done[chunk[0]][1])
+    parts = [part for _, (part, _) in sorted(done.items()) if part]
     return {
         name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0] if parts else ())
     }

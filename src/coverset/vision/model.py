@@ -120,17 +120,16 @@ class Model(Network):
         """This model in the precision that `record` names, if it is the same model."""
         model = self
         if self._asked_precision == "auto" and self.precision != record.precision:
-            model = copy.copy(self)
-            model._asked_precision, model._runner = record.precision, None
+            model = self._twin()
+            model._asked_precision = record.precision
         record.check_same(model.record)
         return model
 
     def tuned(self, module: nn.Module, by: str) -> "Model":
         """This model with `module`, a copy of its own that was fitted to new images. It keeps its identity."""
-        model = copy.copy(self)
+        model = self._twin()
         model.__dict__["fingerprint"] = self.fingerprint
-        model.module, model.tuned_by, model._runner = module.cpu().eval(), by, None
-        model._lock = threading.RLock()
+        model.module, model.tuned_by = module.cpu().eval(), by
         return model
 
     def in_torch(self) -> "Model":
@@ -169,7 +168,21 @@ class Model(Network):
 
     def forward(self, resized: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Logits and embeddings of one resized batch. Gradients flow to the images."""
-        batch = self.preprocessing.normalise(resized.to(self.device))
+        try:
+            return self._forward(resized)
+        except torch.OutOfMemoryError:
+            if len(resized) == 1:
+                raise CoversetError(
+                    f"One image does not fit in the memory of {self.device}. Use another device."
+                ) from None
+        # Outside the handler, so that the failed batch's tensors are freed first.
+        logits, embeddings = zip(*map(self.forward, resized.tensor_split(2)), strict=True)
+        return torch.cat(logits), torch.cat(embeddings)
+
+    def _forward(self, resized: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        if self.device.type == "cuda" and resized.is_cpu:
+            resized = resized.pin_memory()  # so that the copy need not wait for the GPU's last batch
+        batch = self.preprocessing.normalise(resized.to(self.device, non_blocking=self.device.type == "cuda"))
         try:
             with self._lock:
                 if self._runner is None:
@@ -177,6 +190,8 @@ class Model(Network):
             # One batch at a time bounds a GPU's memory; on a CPU, each core runs its own.
             with nullcontext() if self.device.type == "cpu" else self._lock:
                 logits, embedding = self._runner(batch)
+        except torch.OutOfMemoryError:
+            raise
         except (RuntimeError, AssertionError) as error:
             raise CoversetError(
                 f"The model failed on images of shape {tuple(batch.shape[1:])}: {str(error).splitlines()[0]}. "
@@ -195,6 +210,24 @@ class Model(Network):
                     if self._asked_precision != "auto":
                         raise
             return Runner(self.module, probe, bf16=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy for another process keeps its precision, and is made fast there."""
+        return vars(self) | {
+            "_asked_precision": self.precision,
+            "_runner": None,
+            "_lock": None,
+            "device": self.device.type,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        device = choose_device(None if state["device"] in ("cpu", "cuda") else state["device"])
+        vars(self).update(state, _lock=threading.RLock(), device=device)
+
+    def _twin(self) -> "Model":
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _runner=None, _lock=threading.RLock())
+        return twin
 
     def __repr__(self) -> str:
         name = self.source or type(self.module).__name__

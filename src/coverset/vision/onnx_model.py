@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +32,9 @@ class OnnxModel(Network):
         **steps: Any,
     ) -> None:
         super().__init__(classes, subset)
+        self._again = partial(
+            OnnxModel, path.resolve(), classes=classes, subset=subset, device=device, **steps
+        )
         check_choice("precision of an ONNX model", precision, ("auto", "float32"))
         check_choice("device of an ONNX model", device or "cpu", ("cpu", "cuda"))
         providers = [
@@ -73,6 +77,10 @@ class OnnxModel(Network):
             with file.open("rb") as opened:
                 digest.update(hashlib.file_digest(opened, "sha256").digest())
         self._fingerprint = digest.hexdigest()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process opens the file for itself."""
+        return self._again, ()
 
     @property
     def fingerprint(self) -> str:

@@ -16,7 +16,7 @@ from coverset.vision import norm_layers
 from coverset.vision.corruptions import FAMILIES, Corruption, corrupt
 from coverset.vision.faults import Seeds
 from coverset.vision.inference import infer, reader_for
-from coverset.vision.loop import map_chunks
+from coverset.vision.loop import chunked, map_chunks
 from coverset.vision.model import Model
 from coverset.vision.network import Network, check_model
 from coverset.vision.preprocessing import as_float, by_shape
@@ -82,7 +82,7 @@ def run_scenes(
         mild = np.mean(Rows(first[0].logits, kind).top == first[0].labels) > _MILD * accuracy
         return [(family, first), (family, scene(how, _STRONGER if mild else _WEAKER, 2 * chunk[0] + 1))]
 
-    return [each for pair in map_chunks(work, range(len(plan)), 1, "Rehearsing") for each in pair]
+    return [each for pair in map_chunks(work, chunked(len(plan), 1), "Rehearsing") for each in pair]
 
 
 def rehearse(

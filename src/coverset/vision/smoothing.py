@@ -12,7 +12,7 @@ from coverset.robust.threat import Noise
 from coverset.robust.votes import Draw
 from coverset.vision.faults import Fault, Seeds
 from coverset.vision.inference import chunk_size
-from coverset.vision.loop import map_chunks
+from coverset.vision.loop import chunked, distribute, map_chunks
 from coverset.vision.model import Model
 from coverset.vision.preprocessing import as_float
 from coverset.vision.reading import Loaded, Reader
@@ -82,7 +82,14 @@ class Smoother:
             scores = draw(np.arange(len(images)), copies)
             return scores if labels is None else scores[np.arange(len(images)), :, labels[list(places)]]
 
-        return np.concatenate(list(map_chunks(work, range(len(indices)), self.chunk_size(copies), purpose)))
+        chunks = chunked(len(indices), self.chunk_size(copies))
+        # Trials on a few images, which keep every class's score, are not worth starting workers for.
+        results = (
+            enumerate(map_chunks(work, chunks, purpose))
+            if labels is None
+            else distribute(work, chunks, purpose)
+        )
+        return np.concatenate([scores for _, scores in sorted(dict(results).items())])
 
 
 def check_certifiable(model: Model, image: torch.Tensor) -> None:

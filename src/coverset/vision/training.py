@@ -18,7 +18,7 @@ from coverset.io.sources import natural_order, open_source
 from coverset.robust.threat import Noise
 from coverset.vision import networks, weights
 from coverset.vision.faults import Fault
-from coverset.vision.loop import map_chunks, progress_bar
+from coverset.vision.loop import chunked, map_chunks, progress_bar
 from coverset.vision.model import Model, choose_device
 from coverset.vision.preprocessing import Preprocessing, as_float, by_shape
 from coverset.vision.reading import Reader
@@ -72,7 +72,7 @@ class _TrainingSet:
             return found
 
         room, facts, moments = _CACHE_BYTES, [], torch.zeros(())
-        for part in map_chunks(work, range(len(self.source)), 16, "Reading"):
+        for part in map_chunks(work, chunked(len(self.source), 16), "Reading"):
             for image, own in part:
                 facts.append((image.index, image.digest, image.nodata))
                 moments = moments + own

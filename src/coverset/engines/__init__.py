@@ -1,0 +1,1 @@
+"""Other places to run the chunks of a job than this process."""
