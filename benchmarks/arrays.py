@@ -1,15 +1,19 @@
-"""Agreement with MAPIE and crepes, and speed on arrays: python benchmarks/arrays.py [agreement] [speed]
+"""Agreement with MAPIE and crepes, and speed on arrays: python benchmarks/arrays.py [agreement] [speed] [growth]
 
 It needs `pip install mapie crepes puncc`, best in an environment of its own.
 """
 
+import contextlib
 import math
 import subprocess
 import sys
+import tracemalloc
 import warnings
 from fractions import Fraction
 
 import numpy as np
+import pyarrow.csv
+import pyarrow.parquet
 from common import CACHE, DATA, best_time, print_table
 from crepes import ConformalClassifier
 from mapie.classification import SplitConformalClassifier
@@ -17,6 +21,7 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 import coverset as cs
+from coverset.cli import main
 
 ALPHA = 0.1
 
@@ -110,45 +115,57 @@ def agreement():
     )
 
 
-def speed():
+def made(n, classes, spread=3.0):
+    """Probabilities to calibrate on, their labels, and probabilities to predict."""
+    rng = np.random.default_rng(0)
+    p = softmax(spread * rng.standard_normal((2 * n, classes), np.float32), axis=1)
+    return p[:n], (p[:n].cumsum(axis=1) < rng.random((n, 1))).sum(axis=1).clip(max=classes - 1), p[n:]
+
+
+def puncc(name, old, labels, new, **options):
+    from deel.puncc import classification
     from deel.puncc.api.prediction import IdPredictor
-    from deel.puncc.classification import APS, RAPS
 
-    def puncc(kind, old, labels, new, **options):
-        fitted = kind(IdPredictor(), train=False, **options)
-        fitted.fit(X_calib=old, y_calib=labels)
-        return fitted.predict(new, alpha=ALPHA)
+    fitted = getattr(classification, name)(IdPredictor(), train=False, **options)
+    fitted.fit(X_calib=old, y_calib=labels)
+    return fitted.predict(new, alpha=ALPHA)
 
+
+def speed():
+    peers = {
+        "lac": ("MAPIE", lambda *data: mapie("lac", *data)),
+        "aps": ("puncc", lambda *data: puncc("APS", *data)),
+        "raps": ("puncc", lambda *data: puncc("RAPS", *data, lambd=0.01, k_reg=5)),
+    }
     rows = []
-    for n, classes in ((25_000, 1000), (500, 10)):
-        rng = np.random.default_rng(0)
-        p = softmax(3 * rng.standard_normal((2 * n, classes), np.float32), axis=1)
-        labels = (np.log(p[:n]) + rng.gumbel(size=(n, classes))).argmax(axis=1)
-        old, new, weights = p[:n], p[n:], rng.random(n)
-        jobs = [
-            ("LAC", {}, "MAPIE", lambda: mapie("lac", old, labels, new)),
-            ("LAC by class", {"by": "class"}, "MAPIE (marginal)", lambda: mapie("lac", old, labels, new)),
-            (
-                "LAC, weighted",
-                {"weights": weights},
-                "MAPIE (unweighted)",
-                lambda: mapie("lac", old, labels, new),
-            ),
-            ("APS", {"score": "aps"}, "puncc", lambda: puncc(APS, old, labels, new)),
-            ("RAPS", {"score": "raps"}, "puncc", lambda: puncc(RAPS, old, labels, new, lambd=0.01, k_reg=5)),
-        ]
-        for name, options, peer, theirs in jobs:
+    for n, classes, spread, whole in (
+        (25_000, 1000, 3, True),
+        (25_000, 1000, 0.3, False),
+        (1000, 21_000, 3, False),
+        (200_000, 2, 3, False),
+        (500, 10, 3, False),
+    ):
+        (old, labels, new), weights = made(n, classes, spread), np.random.default_rng(1).random(n)
+        theirs = {
+            score: best_time(lambda: peers[score][1](old, labels, new), 2)
+            for score in (peers if whole else ["lac", "aps"])
+            if classes > 2 or score == "lac"
+        }
+        jobs = [(score, "", {}) for score in theirs]
+        jobs += [
+            ("lac", " by class", {"by": "class"}),
+            ("aps", " by class", {"by": "class"}),
+            ("lac", ", weighted", {"weights": weights}),
+        ] * whole
+        for score, how, options in jobs:
             again = {"weights": weights} if "weights" in options else {}
-            ours = best_time(lambda: cs.calibrate(old, labels, **options).predict(new, **again), 7)
-            other = best_time(theirs)
+            ours = best_time(
+                lambda: cs.calibrate(old, labels, score=score, **options).predict(new, **again), 5
+            )
+            shape = f"{n:,} x {classes:,}" + ", flat" * (spread < 1)
+            peer = f"{peers[score][0]} {1000 * theirs[score]:.1f}"
             rows.append(
-                [
-                    f"{n:,} x {classes:,}",
-                    name,
-                    f"{1000 * ours:.2f}",
-                    f"{peer} {1000 * other:.1f}",
-                    f"{other / ours:.1f}",
-                ]
+                [shape, score.upper() + how, f"{1000 * ours:.2f}", peer, f"{theirs[score] / ours:.1f}"]
             )
     calibration = cs.calibrate(old, labels)
     rows.append(
@@ -175,7 +192,48 @@ def speed():
     )
 
 
+def growth():
+    """Each feature on some rows and on ten times as many, with the memory that the larger job allocates."""
+    results = {}
+    for n in (2500, 25_000):
+        old, labels, new = made(n, 1000)
+        calibration, shifted = cs.calibrate(old, labels), softmax(np.log(new) / 2, axis=1)
+        sets, frame = (
+            calibration.predict(new),
+            pyarrow.table({"label": labels} | {f"p_{k}": old[:, k] for k in range(1000)}),
+        )
+        pyarrow.csv.write_csv(frame, CACHE / "outputs.csv")
+        pyarrow.parquet.write_table(frame, CACHE / "outputs.parquet")
+        jobs = {
+            "calibrate and predict, APS": lambda: cs.calibrate(old, labels, score="aps").predict(new),
+            "score auto": lambda: cs.calibrate(old, labels, score="auto"),
+            "by cluster": lambda: cs.calibrate(old, labels, by="cluster"),
+            "p-values": lambda: calibration.p_values(new),
+            "evaluate": lambda: cs.evaluate(sets, labels).to_dict(),
+            "adapt to a shift": lambda: calibration.adapt(shifted),
+            "monitor": lambda: cs.Monitor(calibration).observe(new),
+            "stream: predict and update": lambda: (stream := cs.Stream(calibration)).update(
+                stream.predict(new).ids, labels
+            ),
+            "write sets as CSV": lambda: cs.write_sets(sets, CACHE / "sets.csv"),
+            "command: calibrate from CSV": lambda: main(
+                ["calibrate", str(CACHE / "outputs.csv"), "-o", str(CACHE / "a.cal")]
+            ),
+            "command: calibrate from Parquet": lambda: main(
+                ["calibrate", str(CACHE / "outputs.parquet"), "-o", str(CACHE / "a.cal")]
+            ),
+        }
+        for name, job in jobs.items():
+            with contextlib.redirect_stdout(None):
+                results.setdefault(name, []).append(best_time(job, 2))
+    tracemalloc.start()
+    jobs["calibrate and predict, APS"]()
+    rows = [[name, small, large, f"{large / small:.1f}"] for name, (small, large) in results.items()]
+    print_table("Seconds, with 1,000 classes", ["work", "2,500 rows", "25,000 rows", "growth"], rows)
+    print(f"\nAPS on 25,000 rows allocates {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB at its peak.")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for chosen in sys.argv[1:] or ("agreement", "speed"):
-        {"agreement": agreement, "speed": speed}[chosen]()
+    for chosen in sys.argv[1:] or ("agreement", "speed", "growth"):
+        {"agreement": agreement, "speed": speed, "growth": growth}[chosen]()

@@ -106,7 +106,7 @@ def test_the_proposed_options_can_be_pasted(cli, work):
     printed = cli(
         "calibrate", work / "calibration", "--model", work / "model.safetensors", *options, "-o", "m.cal"
     )
-    assert "Estimated" in printed.out and "noise of sigma 0.1" in printed.out
+    assert "Estimated" in printed.out and "noise of sigma (0.1" in printed.out
 
 
 def test_a_failed_image_is_recorded_and_sets_the_exit_status(cli, work, tmp_path):

@@ -183,3 +183,12 @@ def test_a_manifest_gives_labels_and_groups(tmp_path):
     )
     outputs = cs.infer(RGB, tmp_path / "list.csv")
     assert (list(outputs.labels), list(outputs.groups)) == ([0, 2], ["north", "south"])
+
+
+def test_a_large_jpeg_is_decoded_smaller_to_nearly_the_same_input(tmp_path):
+    image = Image.fromarray(tiles(1)[0][0].transpose(1, 2, 0)).resize((900, 600), Image.BICUBIC)
+    image.save(tmp_path / "large.jpg", quality=95)
+    model = cs.Model(torch.nn.Flatten(), size=32)
+    outputs = cs.infer(model, tmp_path)
+    assert outputs.image_size == (600, 900)
+    assert outputs.logits == pytest.approx(means(model, [Image.open(tmp_path / "large.jpg")]), abs=0.02)

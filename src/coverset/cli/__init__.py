@@ -16,7 +16,9 @@ from coverset.core.errors import explaining_imports
 MISTAKE = 2
 
 app = typer.Typer(
-    add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
+    add_completion=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 _COMMANDS = (
     "demo infer calibrate certify predict evaluate inspect compare sample update monitor "

@@ -32,6 +32,8 @@ class Picture:
     photo: bool = False
     # Floats that came from 8 bits are already in 0..1, and must not be scaled again.
     eight_bit: bool = False
+    # Its height and width in the file, if it was decoded smaller.
+    full_size: tuple[int, ...] | None = None
 
     def digest(self) -> int:
         """64 bits that tell this image from others, under any file name."""
@@ -39,8 +41,11 @@ class Picture:
         return int.from_bytes(hashlib.sha256(data).digest()[:8], signed=True)
 
 
-def read_picture(path: Path, count: int | None) -> Picture:
-    """Decode a file. `count` is the number of bands wanted, which tells a fourth band from alpha."""
+def read_picture(path: Path, count: int | None, enough: int | None = None) -> Picture:
+    """Decode a file. `count` is the number of bands wanted, which tells a fourth band from alpha.
+
+    A large JPEG is decoded at a half, a quarter or an eighth, if its sides then still have `enough` pixels.
+    """
     try:
         if path.suffix.lower() == ".npy":
             return from_array(np.load(path, mmap_mode="r", allow_pickle=False), count)
@@ -49,6 +54,11 @@ def read_picture(path: Path, count: int | None) -> Picture:
         with path.open("rb") as file, Image.open(file, formats=_PHOTO_FORMATS) as image:
             if image.format == "PNG" and ";16" in str(image.tile[0][3]):  # Pillow would keep 8 of 16 bits
                 return _read_raster(path, "PNG", count)
+            _check_size(*(sides := image.size), 3)
+            if enough and min(sides) >= 2 * enough and image.draft(None, (enough, enough)):
+                picture = from_photo(image, count)
+                upright = sorted(sides, reverse=picture.pixels.shape[1] > picture.pixels.shape[2])
+                return replace(picture, full_size=tuple(upright))
             return from_photo(image, count)
     except UnidentifiedImageError:
         raise UnreadableError("it is damaged, or is not an image") from None

@@ -35,6 +35,10 @@ class Source:
     def read(self, index: int, count: int | None) -> Picture:
         raise NotImplementedError
 
+    def read_reduced(self, index: int, count: int | None, enough: int | None) -> Picture:
+        """As `read`, but perhaps smaller, with `enough` pixels on each side."""
+        return self.read(index, count)
+
     def stamp(self, indices: Sequence[int]) -> str:
         """Text that changes if these images do."""
         return str([self.read(index, None).digest() for index in indices])
@@ -56,6 +60,9 @@ class Files(Source):
 
     def read(self, index: int, count: int | None) -> Picture:
         return read_picture(self.paths[index], count)
+
+    def read_reduced(self, index: int, count: int | None, enough: int | None) -> Picture:
+        return read_picture(self.paths[index], count, enough)
 
     def stamp(self, indices: Sequence[int]) -> str:
         return str([file_stamp(self.paths[index]) for index in indices])
@@ -209,6 +216,9 @@ class Labelled(Source):
 
     def read(self, index: int, count: int | None) -> Picture:
         return self._source.read(index, count)
+
+    def read_reduced(self, index: int, count: int | None, enough: int | None) -> Picture:
+        return self._source.read_reduced(index, count, enough)
 
     def stamp(self, indices: Sequence[int]) -> str:
         return self._source.stamp(indices)

@@ -136,7 +136,7 @@ class Threat(_Shape):
     estimated: the radius was estimated from images, so the sets are estimated and not certified.
 
     >>> print(Threat(bands=["B04"], radius={"Forest": 0.5, "River": 0.25}))
-    a change of l2 norm up to 0.25 to 0.5, by class, on band B04
+    a change of l2 norm up to (0.5 for Forest, 0.25 for River; 0 for any other class) on band B04
     """
 
     radius: Amount
@@ -184,9 +184,8 @@ class Threat(_Shape):
         return np.linalg.norm(spans, axis=1) if self.per_band else spans.max(axis=1)
 
     def __str__(self) -> str:
-        by_class = ", by class," if isinstance(self.radius, dict) else ""
         each = "each of " if self.per_band and (self.bands is None or len(self.bands) > 1) else ""
-        return f"{KINDS[self.kind]} up to {_span(self.radius)}{by_class} on {each}{self.place()}"
+        return f"{KINDS[self.kind]} up to {_span(self.radius)} on {each}{self.place()}"
 
 
 def _each(amount: Amount) -> list[Any]:
@@ -194,6 +193,6 @@ def _each(amount: Amount) -> list[Any]:
 
 
 def _span(amount: Amount) -> str:
-    values = np.hstack([*_each(amount), []]) if _each(amount) else np.zeros(1)
-    low, high = values.min(), values.max()
-    return f"{low:.4g}" if low == high else f"{low:.4g} to {high:.4g}"
+    if isinstance(amount, dict):
+        return f"({listing(f'{_span(each)} for {name}' for name, each in amount.items())}; 0 for any other class)"
+    return "/".join(f"{value:.4g}" for value in np.ravel(amount))

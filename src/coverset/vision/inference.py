@@ -102,6 +102,12 @@ def run_source(
     if vae is not None:
         _check_pair(model, check_model(vae, "vae"))
     reader = reader_for(model, source, image_bands, vae)
+    networks = [network for network in (model, vae) if network]
+    if not change and all(each.preprocessing.size and not each.trained_on.size for each in networks):
+        # Noise and the record of training images need every pixel. Resizing needs twice what it keeps.
+        reader.enough = max(
+            round(2 * max(each.preprocessing.size) / each.preprocessing.crop) for each in networks
+        )
     if (journal or ENGINE.get()) and reader.first:
         # The chunks may all run elsewhere, and a model knows its precision only once it has run.
         _run_chunk(model, reader, [reader.first.index], vae, None)
@@ -117,7 +123,7 @@ def run_source(
     logits = columns.pop("logits", np.empty((0, len(model.classes) or 2), dtype=np.float32))
     reader.finish(columns.get("nodata", np.empty(0)))
     if "digest" in columns:
-        known = np.concatenate([network.trained_on for network in (model, vae) if network])
+        known = np.concatenate([network.trained_on for network in networks])
         columns["trained_on"] = np.isin(columns.pop("digest"), known)
     outputs = Outputs(
         logits,
@@ -144,7 +150,7 @@ def _run_chunk(
     facts, resized, for_vae = [], [], []
     for image in reader.read(chunk):
         pixels = change(image) if change else image.values
-        facts.append((image.index, image.nodata, image.digest, pixels.shape[1:]))
+        facts.append((image.index, image.nodata, image.digest, image.size))
         resized.append(model.fit_image(pixels))
         if vae:
             for_vae.append(vae.fit_image(pixels))

@@ -28,6 +28,7 @@ class Loaded:
     nodata: float
     span: tuple[float, float]
     digest: int
+    size: tuple[int, ...]
 
     @property
     def pixels(self) -> "torch.Tensor":
@@ -51,6 +52,8 @@ class Reader:
         self._image_bands, self._digests = band_names(image_bands), digests
         self._skipped: dict[int, str] = {}
         self._spans: dict[int, tuple[float, float]] = {}
+        # If set, photos may be decoded smaller, down to this side.
+        self.enough: int | None = None
         self.found_bands: tuple[str, ...] | None = None
 
     @property
@@ -90,7 +93,7 @@ class Reader:
         steps = self._steps
         count = len(self._image_bands) if self._image_bands else self._likely_bands
         try:
-            picture = self.source.read(index, count)
+            picture = self.source.read_reduced(index, count, self.enough)
             wanted = steps.band_count or (self._likely_bands if picture.photo else None)
             pixels = select_bands(picture, steps.bands, wanted, self._image_bands)
         except CoversetError as error:
@@ -110,7 +113,14 @@ class Reader:
         span = (float(span[0]), float(span[1]))
         if steps.value_range and max(map(abs, span)) > max(map(abs, steps.value_range)):
             check_same_units(steps.value_range, span, "the model takes")
-        return Loaded(index, pixels, nodata, span, picture.digest() if self._digests else 0)
+        return Loaded(
+            index,
+            pixels,
+            nodata,
+            span,
+            picture.digest() if self._digests else 0,
+            picture.full_size or pixels.shape[1:],
+        )
 
     @cached_property
     def first(self) -> Loaded | None:
