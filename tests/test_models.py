@@ -158,3 +158,20 @@ def test_a_batch_that_runs_out_of_memory_is_halved():
     assert cs.infer(cs.Model(nn.Sequential(Cramped(), nearest_colour())), IMAGES).logits == pytest.approx(
         expected
     )
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_a_module_that_squeezes_takes_one_image(outputs):
+    class Squeezing(nn.Linear):
+        def forward(self, features):
+            return super().forward(features).squeeze()
+
+    class Pool(nn.Module):
+        def forward(self, images):
+            return images.mean(dim=(2, 3), keepdim=True).squeeze()
+
+    model = cs.Model(nn.Sequential(Pool(), Squeezing(3, outputs)))
+    alone, together = cs.infer(model, IMAGES[:1]), cs.infer(model, IMAGES)
+    assert (
+        alone.logits == pytest.approx(together.logits[:1]) and alone.signals.keys() == together.signals.keys()
+    )

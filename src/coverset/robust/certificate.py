@@ -121,7 +121,7 @@ class Certificate:
         """
         if images is None:
             raise CoversetError("Certified sets need the images, not outputs: call predict(model, images).")
-        from coverset.vision.certified import predict
+        from coverset.vision.voting import predict
 
         return predict(self, model, images, groups, image_bands, seed, journal)
 

@@ -13,11 +13,11 @@ from coverset.core.outputs import Outputs
 from coverset.core.sets import PredictionSets, fill_empty
 from coverset.io.sources import open_source
 from coverset.robust.certificate import Certificate
-from coverset.vision.certified import prepare
 from coverset.vision.loop import chunked, map_chunks
 from coverset.vision.network import Network
 from coverset.vision.preprocessing import as_float
 from coverset.vision.smoothing import Smoother
+from coverset.vision.voting import prepare
 
 CONDITIONS = ("clean", "random", "attack")
 # All steps together can cross the allowed ball, and a little more.

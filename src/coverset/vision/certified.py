@@ -1,127 +1,27 @@
-"""`certify`, and prediction with a certificate."""
+"""`certify`: from clean labelled images and a threat to a `Certificate`."""
 
-import itertools
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from coverset.core.bands import band_names
 from coverset.core.errors import CoversetError, CoversetWarning, warn
-from coverset.core.fitting import calibrate, labels_for
-from coverset.core.inputs import as_names
-from coverset.core.outputs import Outputs, check_same_classes, unseen_rows
-from coverset.core.partition import read_by
-from coverset.core.provenance import check_same_units
-from coverset.core.rows import guess_kind
-from coverset.core.sets import PredictionSets, fill_empty
+from coverset.core.fitting import calibrate
 from coverset.core.threshold import check_alpha
-from coverset.io.journal import Journal
-from coverset.io.sources import Source, open_source
+from coverset.io.sources import open_source
 from coverset.robust.certificate import Certificate
 from coverset.robust.methods import Rule
 from coverset.robust.threat import Threat
-from coverset.robust.tuning import Trials, mean_size, true_scores, with_reference
-from coverset.vision.faults import Fault, Seeds
-from coverset.vision.inference import check_labelled, reader_for, run_source
-from coverset.vision.loop import Columns, collect
-from coverset.vision.model import Model
+from coverset.robust.tuning import mean_size, true_scores, with_reference
 from coverset.vision.network import Network, check_model
-from coverset.vision.reading import Reader
-from coverset.vision.smoothing import Smoother, check_certifiable
+from coverset.vision.survey import Survey, check_threat, survey
 
 _HELD_OUT_SHARE, _FEWEST_HELD_OUT, _MOST_HELD_OUT = 0.2, 12, 300
 _SIZE_SAMPLE = 100
 # Sets are of no use past half the classes, or at this many times the size of plain sets.
 _USELESS_GROWTH = 10
-
-
-@dataclass(frozen=True)
-class Survey:
-    """Labelled images after one clean pass. `indices` are the places in the source of the outputs' rows."""
-
-    model: Model
-    reader: Reader
-    threat: Threat
-    outputs: Outputs
-    indices: np.ndarray
-    by_class: bool
-    band_count: int
-    threatened: int
-    seeds: Seeds
-    skipped: dict[str, str]
-
-    @property
-    def labels(self) -> np.ndarray:
-        return labels_for(self.outputs, None)
-
-    def smoother(self, sigma: Any) -> Smoother:
-        kind = self.outputs.kind or "logits"
-        return Smoother(self.model, self.reader, self.threat.noise(sigma), self.band_count, kind, self.seeds)
-
-    def trials(self, rows: np.ndarray, alpha: float, cell_size: float) -> Trials:
-        rounds = itertools.count(1)
-
-        def draw(sigma: Any, copies: int) -> np.ndarray:
-            return self.smoother(sigma).scores(self.indices[rows], copies, f"Trial {next(rounds)}")
-
-        return Trials(
-            draw, self.labels[rows], self.outputs.classes, self.threatened, alpha, self.by_class, cell_size
-        )
-
-
-def survey(
-    model: Network,
-    source: Source,
-    threat: Threat,
-    sigmas: Sequence[Any],
-    by: Any,
-    groups: Any,
-    image_bands: Any,
-    seed: int | None,
-) -> Survey:
-    """Check the whole job on its first image, and then run the clean pass."""
-    model = check_model(model).in_torch()
-    if not isinstance(threat, Threat):
-        raise CoversetError(f"Expected a cs.Threat, not {type(threat).__name__}.")
-    seeds = Seeds(seed)
-    check_labelled(model, source)
-    by_class, members = read_by(by, groups, source.groups, len(source))
-    reader = reader_for(model, source, image_bands)
-    if (first := reader.first) is None:
-        raise CoversetError("There is no image to certify on that can be read.")
-    fault = Fault(threat, model.bands, len(first.pixels))
-    fault.parameter_shape(first.pixels[None])
-    width = model.run_changed([first.pixels], lambda stack, _: stack).shape[1]
-    classes = Outputs(np.empty((0, width)), classes=model.classes).classes
-    threat.radii(len(fault.bands), classes)
-    for sigma in sigmas:
-        threat.rho(threat.noise(sigma), len(fault.bands), classes)
-    check_certifiable(model, first.pixels)
-
-    outputs = run_source(model, source, None, image_bands)
-    labels_for(outputs, None)
-    skipped = outputs.skipped
-    indices = np.flatnonzero([name not in skipped for name in source.ids])
-    outputs = replace(
-        outputs, kind=guess_kind(outputs.logits), groups=None if members is None else members[indices]
-    )
-    if (unseen := unseen_rows(outputs)) is not None:
-        outputs, indices = outputs[unseen], indices[unseen]
-    return Survey(
-        model,
-        reader,
-        threat,
-        outputs,
-        indices,
-        bool(by_class),
-        len(first.pixels),
-        len(fault.bands),
-        seeds,
-        skipped,
-    )
 
 
 def certify(
@@ -158,14 +58,14 @@ def certify(
     rule = Rule.named(method, draws=draws, max_passes=max_passes, lead=lead, quantile=quantile)
     if isinstance(by, str) and by == "auto":
         by = None if method == "rscp-global" else "class"
-    if image_bands and isinstance(threat, Threat) and threat.bands and not check_model(model).bands:
-        names = (
-            band_names(image_bands) or ()
-        )  # a model without band names takes the images' bands as they are
+    check_threat(threat)
+    if image_bands and threat.bands and not check_model(model).bands:
+        # A model without band names takes the images' bands as they are.
+        names = band_names(image_bands) or ()
         threat = replace(threat, bands=threat.indices(names, len(names)))
-    if method == "rscp-global" and isinstance(threat, Threat):
+    if method == "rscp-global":
         threat = threat.everywhere()
-    if sigma is None and isinstance(threat, Threat) and threat.largest == 0:
+    if sigma is None and threat.largest == 0:
         raise CoversetError("Every radius is 0, so there is nothing to certify. Use calibrate instead.")
     data = survey(
         model,
@@ -179,10 +79,9 @@ def certify(
     )
 
     rows = data.seeds.rng("split").permutation(len(data.outputs))
-    held_out = (
-        min(round(_HELD_OUT_SHARE * len(rows)), _MOST_HELD_OUT) if sigma is None or method == "rscp+" else 0
-    )
-    if (sigma is None or method == "rscp+") and held_out < _FEWEST_HELD_OUT:
+    tunes = sigma is None or method == "rscp+"
+    held_out = min(round(_HELD_OUT_SHARE * len(rows)), _MOST_HELD_OUT) if tunes else 0
+    if tunes and held_out < _FEWEST_HELD_OUT:
         remedy = "Give sigma" if method != "rscp+" else "Use another method"
         raise CoversetError(
             f"{len(rows)} images are too few to set some aside for tuning. {remedy}, or add images."
@@ -268,91 +167,4 @@ def _warn_if_useless(
     warn(
         f"The radius {cert.threat.largest:.3g} is too large for useful sets: they hold about {size:.1f} of "
         f"{len(cert.classes)} classes. {advice} Training the model with this noise helps too."
-    )
-
-
-def prepare(
-    cert: Certificate, model: Network, source: Source, groups: Any, image_bands: Any, seed: int | None
-) -> tuple[Smoother, np.ndarray, np.ndarray | None]:
-    """A smoother as at calibration, each image's row of the thresholds, and its group."""
-    model = check_model(model).in_torch().as_recorded(cert.model)
-    if model.classes:
-        check_same_classes(cert.classes, model.classes)
-    table_rows = cert.plain.partition.rows_for(groups, source.groups, len(source))
-    reader = Reader(source, model.preprocessing, model.likely_band_count, image_bands)
-    return (
-        Smoother(model, reader, cert.noise, cert.band_count, cert.plain.kind, Seeds(seed)),
-        np.zeros(len(source), dtype=np.int64) if table_rows is None else table_rows,
-        source.groups if groups is None else as_names(groups, len(source), "groups"),
-    )
-
-
-def predict(
-    cert: Certificate,
-    model: Network,
-    images: Any,
-    groups: Any,
-    image_bands: Any,
-    seed: int | None,
-    journal: Journal | None,
-) -> PredictionSets:
-    source = open_source(images)
-    smoother, table_rows, members = prepare(cert, model, source, groups, image_bands, seed)
-    reader, rule = smoother.reader, cert.rule
-    if journal:
-        tables = (
-            cert.noise,
-            rule.method,
-            rule.passes,
-            rule.lead,
-            rule.alpha,
-            cert.thresholds.tolist(),
-            table_rows.tolist(),
-        )
-        journal.begin(
-            model=smoother.model.identity,
-            images=source.ids,
-            image_bands=image_bands,
-            certificate=tables,
-            seed=seed,
-        )
-
-    def work(chunk: Sequence[int]) -> Columns:
-        if not (loaded := smoother.read(chunk)):
-            return {}
-        rows = np.array([image.index for image in loaded])
-        draw = smoother.drawer([image.pixels for image in loaded], smoother.generator("Voting", chunk[0]))
-        decided = dict(zip(("mask", "top", "passes"), rule.decide(draw, table_rows[rows]), strict=True))
-        return decided | {"index": rows, "nodata": np.array([image.nodata for image in loaded])}
-
-    found = collect(work, reader, smoother.chunk_size(rule.lead or rule.draws), "Voting", journal)
-    done, top, passes, nodata = (
-        found.get(name, np.zeros(0, dtype=int)) for name in ("index", "top", "passes", "nodata")
-    )
-    mask = found.get("mask", np.zeros((0, len(cert.classes)), dtype=bool))
-    reader.finish(nodata)
-    if cert.plain.value_range and reader.value_range:
-        # A fault within the threat may move the values far, and must not be taken for other units.
-        low, high = cert.plain.value_range
-        reach = cert.threat.largest * (cert.threat.kind != "gain")
-        if not max(map(abs, (low, high))) < max(map(abs, reader.value_range)) <= max(-low, high) + reach:
-            check_same_units((low, high), reader.value_range, "the calibration images held")
-    if not cert.plain.allow_empty:
-        fill_empty(mask, top)
-    try:
-        labels = source.labels(cert.classes)[done]
-    except CoversetError:  # new images need no labels
-        labels = None
-    return PredictionSets(
-        mask,
-        cert.classes,
-        cert.guarantee,
-        top,
-        given_ids=np.array(source.ids, dtype=str)[done],
-        labels=labels,
-        groups=None if members is None else members[done],
-        passes=passes,
-        nodata=nodata,
-        skipped=reader.skipped,
-        calibration_images=len(cert.scores),
     )

@@ -152,9 +152,8 @@ class Model(Network):
         """Logits of images at their own size, after `change(stack, their positions)`."""
         size, resize = self.preprocessing.size, self.preprocessing.resize
         if size is None:
-            return by_shape(images, lambda *part: self.forward(resize(change(*part)))[:1], self.batch_pixels)[
-                0
-            ]
+            found = by_shape(images, lambda *part: self.forward(resize(change(*part))), self.batch_pixels)
+            return found[0]
         logits, step = [], max(1, self.batch_pixels // (size[0] * size[1]))
         for start in range(0, len(images), step):
 

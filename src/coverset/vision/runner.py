@@ -33,10 +33,10 @@ def logits_of(result: Any) -> torch.Tensor:
     result = getattr(result, "logits", result)
     if isinstance(result, tuple | list):
         result = result[0]
-    if not isinstance(result, torch.Tensor) or result.ndim == 0 or result.shape[2:].numel() > 1:
+    if not isinstance(result, torch.Tensor) or result.shape[2:].numel() > 1:
         found = f"shape {tuple(result.shape)}" if isinstance(result, torch.Tensor) else type(result).__name__
         raise CoversetError(f"The model must return outputs of shape (images, classes), not {found}.")
-    return result.reshape(len(result), -1).float()
+    return result.reshape(*result.shape[:1] or [1], -1).float()
 
 
 class Runner:
@@ -85,6 +85,9 @@ class Runner:
         with torch.autocast(batch.device.type, torch.bfloat16, enabled=self.bf16):
             logits = logits_of(self.module(batch.contiguous(memory_format=self.layout)))
         embedding = _local.embedding
+        if len(batch) == 1 and (len(logits) > 1 or (embedding is not None and embedding.ndim < 2)):
+            logits, embedding = self(torch.cat([batch, batch]))  # the module's squeeze() took the batch away
+            return logits[:1], embedding[:1]
         if embedding is None or len(embedding) != len(batch) or embedding[0].numel() > _WIDEST_EMBEDDING:
             return logits, logits[:, :0]
         return logits, embedding.flatten(1) if embedding.shape[2:].numel() == 1 else logits[:, :0]

@@ -14,8 +14,8 @@ from coverset.io.sources import open_source
 from coverset.robust.methods import Rule, replay
 from coverset.robust.threat import Threat
 from coverset.robust.tuning import true_scores
-from coverset.vision.certified import survey
 from coverset.vision.network import Network
+from coverset.vision.survey import check_threat, survey
 
 _TESTED_SHARE = 0.25
 
@@ -56,6 +56,7 @@ def sweep(
     other images: a choice made on the calibration images voids the certificate.
     """
     alpha, rule = check_alpha(alpha), Rule.named("votes", draws=draws)
+    check_threat(threat)
     check_count("splits", splits)
     check_positive("The threat's radius", threat.largest)
     usual = [threat.largest * factor for factor in (0.5, 1, 2)]

@@ -1,10 +1,10 @@
 """`train` and `train_vae`, over one loop."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -14,19 +14,15 @@ from torch.nn import functional
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, check_choice, check_count, check_positive
 from coverset.io.atomic import PathLike, check_writable
-from coverset.io.sources import natural_order, open_source
+from coverset.io.sources import natural_order
 from coverset.robust.threat import Noise
 from coverset.vision import networks, weights
 from coverset.vision.faults import Fault
-from coverset.vision.loop import chunked, map_chunks, progress_bar
+from coverset.vision.loop import progress_bar
 from coverset.vision.model import Model, choose_device
-from coverset.vision.preprocessing import Preprocessing, as_float, by_shape
-from coverset.vision.reading import Reader
 from coverset.vision.runner import has_bf16
+from coverset.vision.training_set import TrainingSet
 
-_LARGEST_DEFAULT_SIZE = 224
-_CACHE_BYTES = 2 << 30
-_STACK_PIXELS = 1 << 23
 # These images get a weaker noise, so that the model also serves clean images and smaller sigmas.
 _WEAKER_SHARE = 0.25
 
@@ -37,66 +33,6 @@ VAE_PRESETS: dict[str, dict[str, Any]] = {
 }
 
 Report = Callable[[int, float], None]
-
-
-class _TrainingSet:
-    """Images that were read once for their statistics, and are kept in memory as far as they fit."""
-
-    def __init__(
-        self, images: Any, labels: Any, bands: Any, image_bands: Any, scale: float, size: Any
-    ) -> None:
-        self.source = open_source(images, labels)
-        steps = Preprocessing(bands=bands, scale=scale, fit="squash")
-        probe = Reader(self.source, steps, steps.band_count, image_bands)
-        if (first := probe.first) is None:
-            raise CoversetError("There is no image to train on that can be read.")
-        count, *sides = first.pixels.shape
-        shrink = min(1.0, _LARGEST_DEFAULT_SIZE / max(sides))
-        self.steps = replace(
-            steps,
-            bands=steps.bands or probe.found_bands,
-            size=[max(1, round(side * shrink)) for side in sides] if size is None else size,
-            mean=[0] * count,
-        )
-        self._reader = Reader(self.source, self.steps, count, image_bands, digests=True)
-        self._cache: dict[int, torch.Tensor] = {}
-
-    def survey(self) -> None:
-        """Read every image, for the normalisation and the record of what was trained on."""
-
-        def work(chunk: Sequence[int]) -> list[Any]:
-            found = []
-            for image in self._reader.read(chunk):
-                values = as_float(self.steps.resize(image.pixels[None]))[0].flatten(1).double()
-                found.append((image, torch.stack([values.mean(1), values.square().mean(1)])))
-            return found
-
-        room, facts, moments = _CACHE_BYTES, [], torch.zeros(())
-        for part in map_chunks(work, chunked(len(self.source), 16), "Reading"):
-            for image, own in part:
-                facts.append((image.index, image.digest, image.nodata))
-                moments = moments + own
-                if (room := room - image.pixels.nbytes) >= 0:
-                    self._cache[image.index] = image.pixels
-        self.rows, self.digests, nodata = map(np.array, zip(*facts, strict=True))
-        self._reader.finish(nodata)
-        self.skipped = self._reader.skipped
-        mean, square = moments / len(facts)
-        std = (square - mean.square()).clamp(min=0).sqrt()
-        std[std <= 1e-6 * mean.abs()] = 1  # a constant band
-        self.steps = replace(self.steps, mean=mean, std=std, value_range=self._reader.value_range)
-
-    def batch(self, rows: np.ndarray, change: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
-        """The network's input for these images, each changed at its own size first."""
-        fresh = {
-            image.index: image.pixels
-            for image in self._reader.read([r for r in rows if r not in self._cache])
-        }
-        images = [self._cache[row] if row in self._cache else fresh[row] for row in rows]
-        (resized,) = by_shape(
-            images, lambda stack, _: (as_float(self.steps.resize(change(stack))),), _STACK_PIXELS
-        )
-        return self.steps.normalise(resized)
 
 
 def train(
@@ -133,7 +69,7 @@ def train(
         raise CoversetError(f"The architecture is timm:NAME or {networks.SMALL}, not {architecture!r}.")
     check_choice("augmentation", augment, ("flip", "overhead", "none"))
     _check_schedule(output, epochs, batch_size, learning_rate, seed)
-    data = _TrainingSet(images, labels, bands, image_bands, scale, size)
+    data = TrainingSet(images, labels, bands, image_bands, scale, size)
     given = set(data.source.raw_labels())
     classes = Classes(sorted(given, key=lambda label: natural_order(str(label))))
     if any(name == "" or "|" in name for name in classes):
@@ -208,7 +144,7 @@ def train_vae(
         name: value for name, value in asked.items() if value is not None
     }
     _check_schedule(output, recipe.get("epochs", 1), recipe["batch_size"], recipe["learning_rate"], seed)
-    data = _TrainingSet(images, None, bands, image_bands, scale, recipe.get("size"))
+    data = TrainingSet(images, None, bands, image_bands, scale, recipe.get("size"))
     data.survey()
     stride = 32 if preset == "paper" else 8
     tile = min(recipe["tile"], math.ceil(min(data.steps.size) / stride) * stride)
@@ -276,7 +212,7 @@ def _seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 def _fit(
-    data: _TrainingSet,
+    data: TrainingSet,
     about: dict[str, Any],
     make_batch: Callable[[np.ndarray], tuple[torch.Tensor, ...]],
     loss_of: Callable[..., torch.Tensor],
