@@ -26,7 +26,7 @@ def top_surprise(outputs: Outputs, kind: str) -> tuple[np.ndarray, np.ndarray]:
     return top, surprise
 
 
-def qtc(calibration: Calibration, new: Outputs) -> Adaptation:
+def qtc_thresholds(calibration: Calibration, new: Outputs) -> tuple[np.ndarray, float]:
     """Quantile thresholded confidence (Yilmaz and Heckel 2022).
 
     Recalibrate at the share of calibration images that are less confident than the new batch's alpha quantile.
@@ -34,9 +34,12 @@ def qtc(calibration: Calibration, new: Outputs) -> Adaptation:
     doubt = np.quantile(top_surprise(new, calibration.kind)[1], 1 - calibration.alpha)
     before = calibration.signals["doubt"]
     alpha = float(np.clip(np.mean(before > doubt), 1 / (len(before) + 1), len(before) / (len(before) + 1)))
-    return Adaptation(
-        "qtc", thresholds=replace(calibration, alpha=alpha).thresholds, diagnostics={"alpha": alpha}
-    )
+    return replace(calibration, alpha=alpha).thresholds, alpha
+
+
+def qtc(calibration: Calibration, new: Outputs) -> Adaptation:
+    thresholds, alpha = qtc_thresholds(calibration, new)
+    return Adaptation("qtc", thresholds=thresholds, diagnostics={"alpha": alpha})
 
 
 def ecp(calibration: Calibration, new: Outputs) -> Adaptation:

@@ -11,7 +11,7 @@ from coverset.core.errors import warn
 from coverset.core.outputs import Outputs
 from coverset.core.threshold import Cells
 from coverset.shift import rehearsal
-from coverset.shift.confidence import qtc
+from coverset.shift.confidence import qtc_thresholds
 from coverset.shift.detection import FALSE_ALARM_RATE, FEWEST_IMAGES, detect, shared_signals
 from coverset.shift.rehearsal import Batch
 
@@ -19,6 +19,8 @@ from coverset.shift.rehearsal import Batch
 _SAMPLED_VALUES, _FEWEST_SAMPLED = 1 << 21, 200
 # Below the first displacement, only the class mix has changed; above the second, the images have.
 _MIX_ONLY, _CHANGED = 0.1, 0.15
+# Forecasts are moved this share of their error towards wider sets; twice that from a simulation alone.
+_MARGIN = 0.25
 _FAR, _UNNOTICED = 0.5, 0.02
 
 
@@ -71,25 +73,18 @@ def auto(calibration: Calibration, new: Outputs) -> Adaptation:
     # Rehearsal is the better guide to a real change, and QTC to a slight one or to a new class mix.
     share = float(np.clip((moved - _MIX_ONLY) / (_CHANGED - _MIX_ONLY), 0, 1))
     before, after = shared_signals(calibration, new)
-    plain_coverage = float(
-        np.mean(after["doubt"] <= np.quantile(before["doubt"], 1 - alpha, method="higher"))
-    )
-    thresholds, beyond = qtc(calibration, new).thresholds, False
-    assert thresholds is not None
+    calm = float(np.mean(after["doubt"] <= np.quantile(before["doubt"], 1 - alpha, method="higher")))
+    belief, beyond = _belief(calibration, clean, batch, tuned, _FAR < moved < np.inf)
+    beyond, width = beyond and share > 0, plain.shape[1]
+    columns = np.broadcast_to(np.arange(width), belief.shape).ravel() if width > 1 else None
+    cells = Cells(batch.scores.ravel(), columns, belief.ravel().astype(np.float64))
+    rehearsed = np.array([[float(cells.threshold(column, alpha, 0.0)) for column in range(width)]])
+    # With many classes QTC can overshoot by hundreds of them, so it never goes past the rehearsal.
+    thresholds = np.minimum(qtc_thresholds(calibration, new)[0], rehearsed)
     if share > 0:
-        belief, beyond = _belief(calibration, clean, batch, tuned, _FAR < moved < np.inf)
-        width = plain.shape[1]
-        columns = np.broadcast_to(np.arange(width), belief.shape).ravel() if width > 1 else None
-        cells = Cells(batch.scores.ravel(), columns, belief.ravel().astype(np.float64))
-        rehearsed = np.array([[float(cells.threshold(column, alpha, 0.0)) for column in range(width)]])
-        # QTC runs out of calibration images long before it runs out of doubt.
-        thresholds = np.where(np.isinf(thresholds), rehearsed, thresholds)
         with np.errstate(invalid="ignore"):
-            thresholds = np.nan_to_num(
-                (1 - share) * thresholds + share * rehearsed, nan=np.inf, posinf=np.inf
-            )
-        expected = np.mean([np.sum(belief * (batch.scores <= row)) / len(belief) for row in plain[:20]])
-        plain_coverage += share * (float(expected) - plain_coverage)
+            thresholds = np.where(np.isinf(rehearsed), np.inf, thresholds + share * (rehearsed - thresholds))
+    expected = np.mean([np.sum(belief * (batch.scores <= row)) / len(belief) for row in plain[:20]])
     if beyond:
         warn(
             "The shift is unlike any that was rehearsed, so the sets were widened further and their coverage "
@@ -99,7 +94,7 @@ def auto(calibration: Calibration, new: Outputs) -> Adaptation:
         "verdict": "beyond rehearsal" if beyond else "shift" if share > 0 else "class mix or slight shift",
         "moved": detection.moved,
         "displacement": moved,
-        "plain_coverage": plain_coverage,
+        "plain_coverage": calm + share * (float(expected) - calm),
         "rehearsed_on": "images" if calibration.rehearsal else "logits",
     }
     if "reconstruction" in before:
@@ -111,17 +106,13 @@ def _belief(
     calibration: Calibration, clean: Batch, batch: Batch, tuned: bool, far: bool
 ) -> tuple[np.ndarray, bool]:
     """The probabilities, tempered as rehearsal advises, and whether the batch is beyond the rehearsals."""
-    rehearsals = [rehearsal.summarise(calibration, clean, rehearsal.simulated(calibration, clean))]
-    if (on_images := calibration.rehearsal) and (chosen := on_images.aligned if tuned else on_images):
-        rehearsals.append(chosen)
+    simulation = rehearsal.summarise(calibration, clean, rehearsal.simulated(calibration, clean))
+    on_images = calibration.rehearsal.aligned if calibration.rehearsal and tuned else calibration.rehearsal
     descriptors = batch.descriptors(clean)
-    forecasts, errors = np.transpose(
-        [rehearsal.regress(r.descriptors, r.sharpness, r.images, descriptors) for r in rehearsals]
-    )
-    beyond = rehearsal.is_beyond(rehearsals, descriptors)
-    # Where the two rehearsals disagree, lean halfway to the warier: a miss costs more than a wider set.
-    sharpness = np.min(forecasts - errors) if beyond else (forecasts.mean() + forecasts.min()) / 2
+    sharpness, error = rehearsal.forecast(simulation, on_images, descriptors)
+    beyond = rehearsal.is_beyond([each for each in (simulation, on_images) if each], descriptors)
+    sharpness -= error * (1 if beyond else _MARGIN if on_images else 2 * _MARGIN)
     # Images far from any of their predicted class, with no loss of confidence: the model has not noticed.
-    if far and descriptors[0] > rehearsals[0].descriptors[0, 0] - _UNNOTICED:
-        beyond, sharpness = True, min(sharpness, np.quantile(rehearsals[0].sharpness, 0.25))
+    if far and descriptors[0] > simulation.descriptors[0, 0] - _UNNOTICED:
+        beyond, sharpness = True, min(sharpness, np.quantile(simulation.sharpness, 0.25))
     return rehearsal.softmax(rehearsal.power_of(sharpness) * batch.logits), beyond

@@ -114,9 +114,18 @@ def simulated(calibration: Calibration, clean: Batch) -> Iterator[Batch]:
         rows, direction = rng.permutation(len(signal))[:_SIMULATED_IMAGES], blends(1)
         lost = np.minimum(1, strength * rng.uniform(0.3, 1.7, (len(rows), 1)))
         direction *= usual / (np.linalg.norm(direction) + 1e-9)
-        gained = (0.2 + 0.4 * noise) * blends(len(rows)) + (0.2 + 1.4 * bias) * direction
+        gained = lost * (0.2 + 1.4 * bias) * direction
+        if number % 2:  # the logits fade
+            gained += lost * (0.2 + 0.4 * noise) * blends(len(rows))
+        else:  # they keep their spread, as noise takes the signal's place
+            diffuse = (
+                rng.standard_normal((len(rows), len(rows)), np.float32) @ signal[rows] / np.sqrt(len(rows))
+            )
+            gained = (
+                np.square(bias) * gained + (0.7 + 0.4 * noise) * np.sqrt(1 - np.square(1 - lost)) * diffuse
+            )
         yield Batch.of(
-            calibration, clean.mean + (1 - lost) * signal[rows] + lost * gained, clean.labels[rows], "logits"
+            calibration, clean.mean + (1 - lost) * signal[rows] + gained, clean.labels[rows], "logits"
         )
 
 
@@ -145,16 +154,31 @@ def summarise(
     return Rehearsal(descriptors, sharpness, images)
 
 
-def regress(
-    known: np.ndarray, values: np.ndarray, images: np.ndarray, new: np.ndarray
-) -> tuple[float, float]:
-    """A Gaussian process, linear plus smooth, from row 0: the value at `new`, and the typical error of fit."""
+def regress(known: np.ndarray, values: np.ndarray, images: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """A Gaussian process, linear plus smooth, from row 0: the values at `new` (m, descriptors)."""
     spread = known.std(axis=0) + 1e-9
     points = (np.vstack([known, new]) - known[0]) / spread / np.sqrt(known.shape[1])
     kernel = points @ points.T + np.exp(-np.square(points[:, None] - points).sum(axis=2) / 2)
     noise = np.diag(_NOISE_IMAGES / np.minimum(images, _MOST_WEIGHT_IMAGES))
-    fitted = values[0] + kernel[:, :-1] @ np.linalg.solve(kernel[:-1, :-1] + noise, values - values[0])
-    return float(fitted[-1]), float(np.std(fitted[:-1] - values))
+    n = len(known)
+    return values[0] + kernel[n:, :n] @ np.linalg.solve(kernel[:n, :n] + noise, values - values[0])
+
+
+def forecast(simulation: Rehearsal, on_images: Rehearsal | None, new: np.ndarray) -> tuple[float, float]:
+    """The sharpness at the descriptors `new`, and its typical error.
+
+    The simulation counts for as much as it has earned on the spoiled images.
+    """
+    judge = on_images or simulation
+    points = np.vstack([judge.descriptors, new])
+    fits = np.array(
+        [regress(each.descriptors, each.sharpness, each.images, points) for each in (judge, simulation)]
+    )
+    errors = np.square(fits[:, :-1] - judge.sharpness).mean(axis=1) + 1e-9
+    (learnt, guessed), weight = fits[:, -1], errors[0] / errors.sum()
+    # A miss costs more than a wider set, so the simulation counts for more where it is the warier.
+    weight = min(0.75, 2 * weight) if guessed < learnt else weight / 2
+    return float(learnt + weight * (guessed - learnt)), float(np.sqrt(errors[0]))
 
 
 def is_beyond(rehearsals: Sequence[Rehearsal], new: np.ndarray) -> bool:
