@@ -175,3 +175,11 @@ def test_a_module_that_squeezes_takes_one_image(outputs):
     assert (
         alone.logits == pytest.approx(together.logits[:1]) and alone.signals.keys() == together.signals.keys()
     )
+
+
+@pytest.mark.parametrize(
+    "setting", [{"mean": ["n/a", 1]}, {"std": [np.nan]}, {"size": [1, 2, 3]}, {"size": 6.5}, {"crop": "x"}]
+)
+def test_a_bad_setting_is_named(setting):
+    with pytest.raises(cs.CoversetError, match=next(iter(setting))):
+        cs.Model(nearest_colour(), **setting)

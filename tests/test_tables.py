@@ -132,3 +132,11 @@ def test_numbers_beside_the_outputs_are_not_classes(cli):
     assert cs.load("w.cal").classes == ("cat", "dog")
     assert cs.load("w.cal").thresholds == cs.calibrate(p, [1] * 50, weights=weights).thresholds
     assert cli("predict", "w.cal", "t.csv").out.count("exact") == 50
+
+
+def test_a_class_called_file_and_a_group_spelt_two_ways(tmp_path):
+    (tmp_path / "a.csv").write_text("label,group,file,desk\nfile,north,1.5,0.5\ndesk,north,0.5,2.5\n")
+    assert cs.read_outputs(tmp_path / "a.csv").classes == ("file", "desk")
+    (tmp_path / "b.csv").write_text("label,group,file,desk\nfile,north,1.5,0.5\ndesk,North,0.5,2.5\n")
+    with pytest.raises(cs.CoversetError, match="groups 'North' and 'north'"):
+        cs.read_outputs(tmp_path / "b.csv")

@@ -1,5 +1,6 @@
 """The command line. Each command is one file, and imports what is heavy only when it runs."""
 
+import io
 import os
 import sys
 import warnings
@@ -42,6 +43,8 @@ def _root(
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. A user's mistake gets one line, not a traceback."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name must not fail to print in a narrow locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.simplefilter("default", cs.CoversetWarning)
         warnings.showwarning = lambda message, *_, **__: note(str(message), "warning")
@@ -57,6 +60,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return 0
         except OSError as error:
             note(f"{error.filename or 'A file'}: {error.strerror or error}. Fix that and run again.", "error")
+        except MemoryError:
+            note("There is not enough memory for this input. Give it in parts.", "error")
         except (KeyboardInterrupt, typer.Abort):
             return 130
     return MISTAKE

@@ -22,7 +22,7 @@ def run(
     vae: o.Vae = None,
     image_bands: o.ImageBands = None,
     device: o.Device = None,
-    seed: Annotated[int | None, Option(help="Repeat a run.")] = None,
+    seed: Annotated[int | None, Option(min=0, help="Repeat a run.")] = None,
     json: o.Json = False,
 ) -> None:
     """Watch batches of new images for drift, without labels. The exit status is 4 once it is found."""

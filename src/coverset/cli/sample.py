@@ -19,7 +19,7 @@ def run(
         float | None, Option(help="Draw enough for a coverage within this of the target, such as 0.02.")
     ] = None,
     alpha: o.Alpha = 0.1,
-    seed: Annotated[int | None, Option(help="Repeat a draw.")] = None,
+    seed: Annotated[int | None, Option(min=0, help="Repeat a draw.")] = None,
     json: o.Json = False,
 ) -> None:
     """Draw images at random to label. Calibrating on them makes the sets exact again."""

@@ -32,7 +32,7 @@ class Classes(tuple[str, ...]):
     def __new__(
         cls, names: Iterable[Any], aliases: Sequence[Sequence[str]] = (), numbered: bool = False
     ) -> Self:
-        if isinstance(names, str | set | frozenset | dict):
+        if isinstance(names, str | set | frozenset | dict) or not isinstance(names, Iterable):
             raise CoversetError("classes must be a list of names in the order of the model's outputs.")
         names = names.tolist() if hasattr(names, "tolist") else list(names)
         self = super().__new__(cls, map(str, names))

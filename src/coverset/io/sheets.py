@@ -47,9 +47,16 @@ class Sheet:
         cells = pc.utf8_trim_whitespace(self.columns[column].cast(pa.string())).fill_null("")
         return np.array(cells.to_pylist(), dtype=str)
 
+    def _top(self, column: int) -> list[str]:
+        return [str(cell).strip() for cell in self.columns[column][:_SAMPLE_LINES].to_pylist()]
+
+    def has_fractions(self, column: int) -> bool:
+        cells = self._top(column)
+        return all(map(_NUMBER.fullmatch, cells)) and any(re.search(r"[.,]0*[1-9]", cell) for cell in cells)
+
     def has_numbers(self, column: int) -> bool:
         """False for a column of remarks, which has text and no number near its top."""
-        cells = [str(cell).strip() for cell in self.columns[column][:_SAMPLE_LINES].to_pylist()]
+        cells = self._top(column)
         return not cells or any(_NUMBER.fullmatch(cell) or cell.lower() == "nan" for cell in cells)
 
     def numbers(self, column: int) -> np.ndarray:

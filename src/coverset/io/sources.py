@@ -141,7 +141,7 @@ class Manifest(Files):
         ids = tables.filled_text(sheet, column).tolist()
         super().__init__([path.parent / name.replace("\\", "/") for name in ids], ids)
         if (column := sheet.find(tables.GROUPS)) is not None:
-            self.groups = tables.filled_text(sheet, column)
+            self.groups = tables.group_names(sheet, column)
 
     def raw_labels(self) -> Sequence[str]:
         from coverset.io import tables

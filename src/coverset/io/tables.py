@@ -1,6 +1,7 @@
 """Saved model outputs and image manifests: what each column means."""
 
 import re
+import unicodedata
 import zipfile
 from contextlib import suppress
 from dataclasses import replace
@@ -67,8 +68,7 @@ def saved_outputs(path: Path, known: Classes | None, classes: Any = None) -> Out
         named = sum(
             bool(_OUTPUT_PREFIX.match(h) or (known and known.find(h) is not None)) for h in sheet.headers
         )
-        others = len(sheet.headers) - sum(sheet.find(names) is not None for names in (PATHS, LABELS, GROUPS))
-        if others == 0 or (known and not named):
+        if (known and not named) or not _output_columns(sheet, set()):
             return None
     return from_sheet(sheet, classes, known)
 
@@ -106,13 +106,12 @@ def _from_arrays(path: Path, classes: Any, known: Classes | None) -> Outputs:
 
 
 def from_sheet(sheet: Sheet, classes: Any, known: Classes | None) -> Outputs:
-    id_column = sheet.find((*IDS, *ROW_NUMBERS))
+    id_column = _id_column(sheet)
     label_column, group_column = sheet.find(LABELS), sheet.find(GROUPS)
     labels = None if label_column is None else sheet.text(label_column)
     class_names = {*(known or ()), *(() if labels is None else np.unique(labels).tolist())}
-    columns = _output_columns(
-        sheet, {id_column, label_column, group_column, sheet.find(ROW_NUMBERS)}, class_names
-    )
+    if not (columns := _output_columns(sheet, class_names)):
+        raise CoversetError(f"{sheet.path} has no columns of outputs. If it lists images, name a model too.")
     weight_column = sheet.find(WEIGHTS)
     values = np.empty((len(columns), len(sheet.columns[0])), dtype=np.float32)
     for place, column in enumerate(columns):
@@ -127,7 +126,7 @@ def from_sheet(sheet: Sheet, classes: Any, known: Classes | None) -> Outputs:
     outputs = Outputs(
         values.T,
         ids=None if id_column is None else sheet.text(id_column),
-        groups=None if group_column is None else filled_text(sheet, group_column),
+        groups=None if group_column is None else group_names(sheet, group_column),
         signals={}
         if weight_column is None or weight_column in columns
         else {"weight": sheet.numbers(weight_column)},
@@ -136,8 +135,15 @@ def from_sheet(sheet: Sheet, classes: Any, known: Classes | None) -> Outputs:
     return _labelled(as_outputs(outputs, classes), labels, sheet.path, known)
 
 
-def _output_columns(sheet: Sheet, taken: set[int | None], labels: set[str]) -> dict[int, str]:
+def _id_column(sheet: Sheet) -> int | None:
+    """ImageNet has a class called "file", so a column of fractions is not taken for ids."""
+    found = (sheet.find((name,)) for name in (*IDS, *ROW_NUMBERS))
+    return next((column for column in found if column is not None and not sheet.has_fractions(column)), None)
+
+
+def _output_columns(sheet: Sheet, labels: set[str]) -> dict[int, str]:
     """Each output column's class name. If some headers say what they are, the others are not outputs."""
+    taken = {_id_column(sheet), *(sheet.find(names) for names in (LABELS, GROUPS, ROW_NUMBERS))}
     rest = {
         place: header
         for place, header in enumerate(sheet.headers)
@@ -150,10 +156,7 @@ def _output_columns(sheet: Sheet, taken: set[int | None], labels: set[str]) -> d
         if prefix := _OUTPUT_PREFIX.match(header):
             marked.setdefault(prefix.group().casefold(), {})[place] = header[prefix.end() :]
     columns = max(marked.values(), key=len, default={})
-    columns = columns if len(columns) > 1 else rest
-    if not columns:
-        raise CoversetError(f"{sheet.path} has no columns of outputs. If it lists images, name a model too.")
-    return columns
+    return columns if len(columns) > 1 else rest
 
 
 def read_labels(path: Path, classes: Classes) -> tuple[np.ndarray, np.ndarray]:
@@ -167,6 +170,18 @@ def read_labels(path: Path, classes: Classes) -> tuple[np.ndarray, np.ndarray]:
         [re.sub(r"^'(?=\s*[=+@-])", "", name) for name in ids[labels != ""].tolist()], dtype=str
     )  # as write_sets wrote them
     return ids, np.array(classes)[encode_text_labels(classes, labels[labels != ""])]
+
+
+def group_names(sheet: Sheet, column: int) -> np.ndarray:
+    cells, spellings = filled_text(sheet, column), dict[str, str]()
+    for name in np.unique(cells).tolist():
+        if (
+            other := spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        ) != name:
+            raise CoversetError(
+                f"{sheet.path} has groups {other!r} and {name!r}. If they are one, spell it one way."
+            )
+    return cells
 
 
 def filled_text(sheet: Sheet, column: int) -> np.ndarray:

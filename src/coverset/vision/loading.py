@@ -4,8 +4,6 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from coverset.core.errors import CoversetError, explaining_imports, listing
 from coverset.core.provenance import ModelRecord
 from coverset.io.atomic import PathLike, existing_file
@@ -89,7 +87,15 @@ def _load(source: str, precision: str, device: str | None, settings: dict[str, A
         raise CoversetError(
             f"Unknown model setting {listing(sorted(unknown))}. They are {', '.join(SETTINGS)}."
         )
-    settings = {name: np.asarray(value).tolist() for name, value in settings.items() if value is not None}
+    settings = {
+        name: value.tolist()
+        if hasattr(value, "tolist")
+        else list(value)
+        if isinstance(value, tuple | range)
+        else value
+        for name, value in settings.items()
+        if value is not None
+    }
     options = (
         settings
         | ({} if precision == "auto" else {"precision": precision})

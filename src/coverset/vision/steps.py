@@ -33,17 +33,19 @@ class Steps:
         check_positive("scale", self.scale)
         check_choice("fit", self.fit, ("center", "squash", "border"))
         check_choice("interpolation", self.interpolation, ("bilinear", "bicubic"))
-        if not 0 < self.crop <= 1:
+        check_positive("crop", self.crop)
+        if self.crop > 1:
             raise CoversetError(f"crop is the share of each side that is kept, up to 1, not {self.crop}.")
         plain: dict[str, Any] = {"bands": band_names(self.bands), "scale": float(self.scale)}
+        for name, counts in (("size", (1, 2)), ("mean", ()), ("std", ()), ("value_range", (2,))):
+            if (given := getattr(self, name)) is not None:
+                plain[name] = _numbers(given, name, counts)
         if self.size is not None:
-            sides = np.broadcast_to(self.size, 2).tolist()
-            for side in sides:
+            plain["size"] = tuple(
+                int(side) if side.is_integer() else side for side in (plain["size"] * 2)[:2]
+            )
+            for side in plain["size"]:
                 check_count("size", side, most=16_384)
-            plain["size"] = tuple(sides)
-        for name in ("mean", "std", "value_range"):
-            if (values := getattr(self, name)) is not None:
-                plain[name] = tuple(np.asarray(values, dtype=np.float64).ravel().tolist())
         self.__dict__.update(plain)
         if min(self.std or [1]) <= 0:
             raise CoversetError(f"std must be above 0 in every band, not {self.std}.")
@@ -73,6 +75,18 @@ class Steps:
             ratio = min(target[0] / h, target[1] / w)
             return images, [max(1, round(h * ratio)), max(1, round(w * ratio))]
         return images, target
+
+
+def _numbers(given: Any, name: str, counts: tuple[int, ...]) -> tuple[float, ...]:
+    try:
+        values = np.asarray(given, dtype=np.float64).ravel()
+    except (TypeError, ValueError):
+        values = np.empty(0)
+    if not values.size or not np.isfinite(values).all() or (counts and values.size not in counts):
+        raise CoversetError(
+            f"{name} must be {' or '.join(map(str, counts)) or 'some'} finite numbers, not {given!r}."
+        )
+    return tuple(values.tolist())
 
 
 def centre(images: Any, height: int, width: int) -> Any:
