@@ -13,7 +13,7 @@ from coverset.shift.detection import FEWEST_IMAGES, detect
 from coverset.shift.rehearsal import Batch, clean_batch, regress, summarise, with_remixes
 
 # The forecast must promise sets this much smaller, since it is uncertain and the switch is not free.
-_WORTHWHILE = 0.85
+_WORTHWHILE = 0.75
 # Aligning a clean batch of one class would erase that class, so a doubtful displacement is not enough.
 _CLEARLY_CHANGED = 0.2
 
