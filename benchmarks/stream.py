@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from common import cached, print_table, thumbnails
-from shift_data import listed, model_for, outputs_for, stored
+from shift_data import listed, model_for, outputs_for, stored, vae_for
 
 import coverset as cs
 from coverset.vision.corruptions import corrupt, haze
@@ -60,7 +60,10 @@ def tracking():
 def monitoring(runs=300):
     clean, tiles = outputs_for(*MODEL, "calibration"), unseen()
     strong = stored(
-        "stream-strong", lambda: cs.infer(model_for(*MODEL), hazy(tiles["images"][:400], [0.5] * 20, 0))
+        "stream-strong",
+        lambda: cs.infer(
+            model_for(*MODEL), hazy(tiles["images"][:400], [0.5] * 20, 0), vae=vae_for(MODEL[0])
+        ),
     )
     false_alarms, delays = [], []
     for seed in range(runs):
