@@ -18,10 +18,11 @@ _HASHED_COLUMNS = 16
 def is_probability(values: np.ndarray) -> np.ndarray:
     """Which rows could be probabilities."""
     with np.errstate(invalid="ignore", over="ignore"):
-        total = values.sum(axis=1, dtype=np.float32)
+        total = np.einsum("ij->i", values.astype(np.float32, copy=False))  # sum is slow on short rows
         if values.shape[1] == 1:
             return (total >= 0) & (total <= 1)
-        return (values.min(axis=1) >= 0) & (np.abs(total - 1) <= _SUM_TOLERANCE)
+        positive = values.min(initial=0) >= 0 or values.min(axis=1) >= 0
+        return positive & (np.abs(total - 1) <= _SUM_TOLERANCE)
 
 
 def guess_kind(values: np.ndarray) -> str:

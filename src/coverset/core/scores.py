@@ -181,7 +181,10 @@ class Score:
         """
         ranked = -rows.values
         ranked.sort(axis=1)
-        np.negative(ranked, out=ranked)
+        if self.penalty:  # past some rank, the penalty alone passes every limit
+            reach = (self.free_ranks or 0) + 2 + max(0, limits.max()) / self.penalty
+            ranked = ranked[:, : int(min(reach, ranked.shape[1]))]
+        ranked = -ranked
         mass, share, width = _units(rows, ranked), self._share(rows, seed), ranked.shape[1]
         step = math.isqrt(width)
 

@@ -53,7 +53,8 @@ class Guarantee:
 
 def fill_empty(mask: np.ndarray, top: np.ndarray) -> None:
     """Give each empty set its top class, in place. That can only raise coverage."""
-    empty = np.flatnonzero(~mask.any(axis=1))
+    doubtful = np.flatnonzero(~mask[np.arange(len(mask)), top])  # few sets lack their top class
+    empty = doubtful[~mask[doubtful].any(axis=1)]
     mask[empty, top[empty]] = True
 
 

@@ -66,15 +66,17 @@ class Cells:
     def __init__(
         self, scores: np.ndarray, cells: np.ndarray | None = None, weights: np.ndarray | None = None
     ) -> None:
+        self.spans, self._mass = {0: slice(0, len(scores))}, None
+        if cells is None and weights is None:
+            self._scores = np.sort(scores)
+            return
         order = np.argsort(scores)
-        self.spans = {0: slice(0, len(scores))}
         if cells is not None:
             order = order[np.argsort(cells[order], kind="stable")]
             present, starts = np.unique(cells[order], return_index=True)
             edges = [*starts.tolist(), len(scores)]
             self.spans = dict(zip(present.tolist(), map(slice, edges, edges[1:]), strict=True))
         self._scores = scores[order]
-        self._mass = None
         if weights is not None:
             self._unit = weights.max(initial=0) or 1.0  # equal weights become exactly 1
             shares = weights[order].astype(np.longdouble) / self._unit
