@@ -92,7 +92,7 @@ def map_preview(path: Path) -> "Figure":
     ramp = colormaps["viridis_r"](np.linspace(0, 1, 5))
     sizes = {"0": VERMILION} | dict(zip(("1", "2", "3", "4", "5 or more"), map(tuple, ramp), strict=True))
 
-    figure = Figure(figsize=(11, 7), layout="constrained")
+    figure = Figure(figsize=(11, 7.5), layout="compressed")
     panels: Any = (
         ("Top class", colour_of[top.filled(0)], classes),
         ("Classes in the set", np.minimum(size.data, 5), sizes),
@@ -111,7 +111,7 @@ def map_preview(path: Path) -> "Figure":
         axes.legend(
             handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, frameon=False, fontsize=9
         )
-    figure.supxlabel(_literal(textwrap.fill(f"White is nodata. {promise}", 165)), fontsize=8.5)
+    figure.suptitle(_literal(textwrap.fill(f"White is nodata. {promise}", 165)), fontsize=8.5)
     return figure
 
 
