@@ -12,18 +12,16 @@ from coverset.core.blocks import for_each_block
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
 from coverset.core.inputs import as_array, as_names, as_weights, frozen
-from coverset.core.outputs import Outputs, as_outputs, check_same_classes
+from coverset.core.outputs import Outputs, as_outputs
 from coverset.core.partition import Partition
-from coverset.core.provenance import Assumption, ModelRecord, check_same_units
-from coverset.core.rows import Rows, guess_kind
+from coverset.core.provenance import Assumption, ModelRecord
+from coverset.core.rows import ENOUGH_TO_TELL, Rows, guess_kind
 from coverset.core.scores import Score
 from coverset.core.sets import Guarantee, PredictionSets, fill_empty
 from coverset.core.threshold import Cells, check_alpha, images_needed
 
 # Thresholds that differ by image and by class are worked out for this many at a time.
 _LIMITS_AT_ONCE = 1 << 22
-# Fewer single logits than this may all lie in 0..1 by chance.
-_ENOUGH_TO_TELL = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,22 +200,15 @@ class Calibration:
             names = [name for name in getattr(outputs, "columns", ()) if isinstance(name, str)]
             labelled_frame = bool(names) and all(self.classes.find(name) is not None for name in names)
             outputs = as_outputs(values, names if labelled_frame and len(names) > 1 else None)
-        check_same_classes(self.classes, outputs.classes)
+        outputs.check_made_like(self.classes, self.model, self.value_range)
         if outputs.logits.shape[1] != self.columns:
             raise CoversetError(
                 f"The calibration had {self.columns} outputs an image, but these have "
                 f"{outputs.logits.shape[1]}. Give them in the same form."
             )
-        if self.model and outputs.model:
-            self.model.check_same(outputs.model)
-        if self.value_range and outputs.value_range:
-            check_same_units(self.value_range, outputs.value_range, "the calibration images held")
         kind = outputs.kind or guess_kind(outputs.logits)
         undecided = len(outputs) == 0 or (
-            not outputs.kind
-            and self.columns == 1
-            and self.kind == "logits"
-            and len(outputs) < _ENOUGH_TO_TELL
+            not outputs.kind and self.columns == 1 and self.kind == "logits" and len(outputs) < ENOUGH_TO_TELL
         )
         if kind != self.kind and not undecided:
             Rows(outputs.logits[:64], "logits")  # a NaN would be the real cause

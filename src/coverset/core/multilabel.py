@@ -12,13 +12,11 @@ import numpy as np
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, warn
 from coverset.core.inputs import frozen
-from coverset.core.outputs import Outputs, as_outputs, check_same_classes, unseen_rows
-from coverset.core.provenance import ModelRecord, check_same_units
+from coverset.core.outputs import Outputs, as_outputs, unseen_rows
+from coverset.core.provenance import ModelRecord
+from coverset.core.rows import ENOUGH_TO_TELL
 from coverset.core.sets import Guarantee, PredictionSets, fill_empty
 from coverset.core.threshold import check_alpha, images_needed, threshold
-
-# Fewer logits than this may all lie in 0..1 by chance.
-_ENOUGH_TO_TELL = 50
 
 
 def _values(outputs: Outputs) -> tuple[np.ndarray, str]:
@@ -67,13 +65,9 @@ class MultiLabelCalibration:
 
     def predict(self, outputs: Any) -> PredictionSets:
         new = as_outputs(outputs)
-        check_same_classes(self.classes, new.classes)
-        if self.model and new.model:
-            self.model.check_same(new.model)
-        if self.value_range and new.value_range:
-            check_same_units(self.value_range, new.value_range, "the calibration images held")
+        new.check_made_like(self.classes, self.model, self.value_range)
         values, kind = _values(new)
-        if kind != self.kind and (kind == "logits" or values.size >= _ENOUGH_TO_TELL):
+        if kind != self.kind and (kind == "logits" or values.size >= ENOUGH_TO_TELL):
             raise CoversetError(
                 f"The calibration was made on {self.kind}, but these outputs look like {kind}."
             )

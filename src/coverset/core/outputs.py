@@ -9,7 +9,7 @@ import numpy as np
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, check_choice, warn
 from coverset.core.inputs import as_array, as_names
-from coverset.core.provenance import Assumption, ModelRecord
+from coverset.core.provenance import Assumption, ModelRecord, check_same_units
 from coverset.core.sets import Guarantee, PredictionSets
 
 MOST_CLASSES, MOST_VALUES = 1_000_000, 10**10
@@ -94,6 +94,16 @@ class Outputs:
             skipped={},
             **{name: column[rows] for name, column in columns.items() if column is not None},
         )
+
+    def check_made_like(
+        self, classes: Classes, model: ModelRecord | None, value_range: tuple[float, float] | None
+    ) -> None:
+        """Refuse outputs whose classes, model or units are not a calibration's."""
+        check_same_classes(classes, self.classes)
+        if model and self.model:
+            model.check_same(self.model)
+        if value_range and self.value_range:
+            check_same_units(value_range, self.value_range, "the calibration images held")
 
     def as_sets(
         self, mask: np.ndarray, classes: Classes, guarantee: Guarantee, top: np.ndarray, **more: Any

@@ -13,6 +13,8 @@ from coverset.core.errors import CoversetError
 # Room for probabilities kept in bfloat16 or rounded to two decimals.
 _SUM_TOLERANCE = 0.03
 _HASHED_COLUMNS = 16
+# Fewer independent logits than this may all lie in 0..1 by chance.
+ENOUGH_TO_TELL = 50
 
 
 def is_probability(values: np.ndarray) -> np.ndarray:

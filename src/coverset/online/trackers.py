@@ -5,6 +5,7 @@ A tracker's state is a dict of plain values. When sets are issued, `ticket` note
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -121,7 +122,7 @@ class Tracker:
         if self.method == "aci":  # Gibbs and Candès 2021; never clipped from below, which its bound needs
             return {"alpha": min(state["alpha"] + step * (alpha - missed), self._loosest)}
         if self.method == "quantile":  # Angelopoulos, Candès and Tibshirani 2023
-            lowest, spread = self._offset_scale()
+            lowest, spread = self._offset_scale
             return {"offset": max(state["offset"] + step * spread * (missed - alpha), lowest)}
         if self.method == "recency":  # Barber et al. 2023
             state["labelled"].append([number, score, cell])
@@ -140,13 +141,10 @@ class Tracker:
         oldest = max(row[0] for row in state["labelled"]) - _HALF_LIVES_KEPT * (self.half_life or 1)
         return {"labelled": [row for row in state["labelled"] if row[0] > oldest]}
 
+    @cached_property
     def _offset_scale(self) -> tuple[float, float]:
         """The lowest offset, and the scores' spread."""
-        if "_scale" not in self.__dict__:
-            scores, alpha = np.minimum(self.calibration.scores, _LARGEST_SCORE), self.calibration.alpha
-            loose, usual = np.quantile(scores, [max(0, 1 - self._loosest), 1 - alpha])
-            self.__dict__["_scale"] = (
-                -math.inf if self.calibration.allow_empty else float(loose - usual),
-                float(scores.std()) or 1.0,
-            )
-        return self.__dict__["_scale"]
+        scores, alpha = np.minimum(self.calibration.scores, _LARGEST_SCORE), self.calibration.alpha
+        loose, usual = np.quantile(scores, [max(0, 1 - self._loosest), 1 - alpha])
+        lowest = -math.inf if self.calibration.allow_empty else float(loose - usual)
+        return lowest, float(scores.std()) or 1.0
