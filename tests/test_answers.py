@@ -166,4 +166,5 @@ def test_the_estimator_in_a_pipeline():
     assert cs.evaluate(pipeline.predict(features[4000:], sets=True), labels[4000:]).coverage == pytest.approx(
         0.9, abs=0.025
     )
+    assert "Pipeline's earlier steps" in pipeline.predict(features[:1], sets=True).guarantee.assumes
     assert pipeline.score(features[4000:], labels[4000:]) > 0.4

@@ -12,7 +12,13 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from coverset.core.fitting import calibrate
 from coverset.core.outputs import Outputs
+from coverset.core.provenance import Assumption
 from coverset.core.sets import PredictionSets
+
+# The estimator cannot tell whether it stands in a Pipeline, so its guarantee states the condition.
+_UNSEEN = Assumption(
+    "Nothing may have been fitted on the calibration rows, as a Pipeline's earlier steps are."
+)
 
 
 class ConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
@@ -72,7 +78,13 @@ class ConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
 
     def _outputs(self, X: Any, labels: np.ndarray | None = None) -> Outputs:
         with np.errstate(divide="ignore"):  # logs keep probabilities that are too small for float32 apart
-            return Outputs(np.log(self.predict_proba(X)), kind="logits", classes=self.classes_, labels=labels)
+            return Outputs(
+                np.log(self.predict_proba(X)),
+                kind="logits",
+                classes=self.classes_,
+                labels=labels,
+                assumption=_UNSEEN,
+            )
 
     def predict_proba(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
