@@ -1,6 +1,6 @@
 """Certified sets on EuroSAT and UC Merced: python benchmarks/certified.py [PART ...]
 
-The parts are sizes, gains, attack, imagenet and speed. Models and noisy passes are cached, so that
+The parts are sizes, gains, attack and imagenet. Models and noisy passes are cached, so that
 every method, radius and split is judged on the same draws.
 """
 
@@ -8,8 +8,7 @@ import sys
 from functools import cache
 
 import numpy as np
-import torch
-from common import CACHE, best_time, cached, files, print_table, thumbnails
+from common import CACHE, cached, files, print_table, thumbnails
 
 import coverset as cs
 from coverset.core.partition import divide
@@ -239,44 +238,7 @@ def imagenet():
     print_table("1,000 classes", header, cached("imagenet-certified", compute)["rows"])
 
 
-def speed():
-    rows = []
-    for name in DATA_SETS:
-        model, (_, _, images, labels) = model_for(name, "l2"), images_of(name)
-
-        def rscp_loop(model=model, images=images):
-            with torch.no_grad():
-                for image in torch.from_numpy(images[:16]) / 255:
-                    noisy = image + 0.25 * torch.randn(256, *image.shape)
-                    model.module(model.preprocessing.normalise(noisy)).softmax(1).mean(0)
-
-        theirs = best_time(rscp_loop, 2) / 16
-        for rho in RATIOS:
-            made = []
-
-            def certify(rho=rho, model=model, images=images, labels=labels, made=made):
-                made.append(
-                    cs.certify(
-                        model, images[:1000], cs.Threat(radius=rho / 4), labels=labels[:1000], sigma=0.25
-                    )
-                )
-
-            calibrating = best_time(certify, 1) / 1000
-            predicting = best_time(lambda: made[0].predict(model, images[1000:]), 2) / len(images[1000:])
-            ratios = [f"{theirs / ours:.0f}" for ours in (calibrating, predicting)]
-            rows.append([name, f"{rho:g}", f"{1000 * theirs:.0f}", made[0].rule.draws, *ratios])
-    header = [
-        "data",
-        "r/sigma",
-        "RSCP loop, ms an image",
-        "draws",
-        "calibration, times as fast",
-        "prediction",
-    ]
-    print_table("Speed", header, rows)
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (sizes, gains, attack, imagenet, speed)}
+    parts = {part.__name__: part for part in (sizes, gains, attack, imagenet)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

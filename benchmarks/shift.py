@@ -15,7 +15,7 @@ from shift_data import BACKBONES, HELD_OUT, SOURCES, outputs_for, scenes_for, sh
 
 import coverset as cs
 from coverset.shift import payoff
-from coverset.shift.detection import detect
+from coverset.shift.detection import detect, shared_signals
 
 ALPHA = 0.1
 RIVALS = ("rlscp", "wqlcp", "wcp", "sscp", "ecp", "qtc", "label-shift")
@@ -147,7 +147,7 @@ def alarms(repeats=300):
         for seed in range(repeats):
             old, new = np.array_split(np.random.default_rng([number, seed]).permutation(len(pool)), 2)
             calibration = cs.calibrate(pool[old], allow_empty=True, seed=seed)
-            fired.append(detect(calibration, pool[new]).found)
+            fired.append("moved" in detect(calibration, *shared_signals(calibration, pool[new])))
             adapted = calibration.adapt(pool[new]) if fired[-1] else calibration
             growth.append(
                 adapted.predict(pool[new]).sizes.mean() / calibration.predict(pool[new]).sizes.mean()

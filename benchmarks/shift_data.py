@@ -1,14 +1,12 @@
 """The sources, models and shifts of benchmarks/shift.py, with every model output cached."""
 
 import csv
-import sys
-import time
 from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 import torch
-from common import CACHE, DATA, files, thumbnails
+from common import CACHE, data, files, stored, thumbnails
 
 import coverset as cs
 from coverset.io.sources import open_source
@@ -50,7 +48,7 @@ ALL_SOURCES = SOURCES | HELD_OUT
 
 def located(keep):
     """The EuroSAT tiles whose latitude and longitude pass `keep`."""
-    with (DATA / "eurosat_locations.csv").open() as table:
+    with data("eurosat_locations.csv").open() as table:
         places = {
             row["path"].rpartition("/")[2]: (float(row["lat"]), float(row["lon"]))
             for row in csv.DictReader(table)
@@ -134,17 +132,8 @@ def model_for(name, backbone):
 def vae_for(name):
     path, source = CACHE / f"shift-{name}-vae.safetensors", ALL_SOURCES[name]
     if not path.exists():
-        cs.train_vae(DATA / source.vae_folder if source.vae_folder else parts(name)["train"][0], output=path)
+        cs.train_vae(data(source.vae_folder) if source.vae_folder else parts(name)["train"][0], output=path)
     return cs.load_vae(path)
-
-
-def stored(key, compute):
-    path = CACHE / f"shift-{key.replace('/', '-')}.out"
-    if not path.exists():
-        start = time.perf_counter()
-        cs.save(compute(), path)
-        print(f"{key}: {time.perf_counter() - start:.0f} s", file=sys.stderr, flush=True)
-    return cs.load(path)
 
 
 @cache
@@ -159,7 +148,7 @@ def outputs_for(name, backbone, shift):
         signals = outputs.signals | {"reconstruction": shared.signals["reconstruction"]}
         return replace(outputs, signals=signals, vae=shared.vae)
 
-    return stored(f"{name}-{backbone}-{shift}", compute)
+    return stored(f"shift-{name}-{backbone}-{shift}", compute)
 
 
 @cache
@@ -198,7 +187,7 @@ def scenes_for(name, backbone, aligned=False):
             signals={"aligned": np.concatenate([scene[-1].logits for _, scene in found])},
         )
 
-    whole = stored(f"{name}-{backbone}-rehearsal{'-aligned' * aligned}", compute)
+    whole = stored(f"shift-{name}-{backbone}-rehearsal{'-aligned' * aligned}", compute)
     batches = np.split(np.arange(len(whole)), 2 * sum(map(len, FAMILIES.values())))
     return [(whole.groups[rows[0]], whole[rows]) for rows in batches]
 
@@ -213,4 +202,4 @@ def tuned_outputs(name, backbone, shift, how):
         sample = read_sample(model, reader_for(model, open_source(images), None), ALIGNED_IMAGES)
         return cs.infer(align(model, sample, statistics_for(name, backbone)), images, labels=labels)
 
-    return stored(f"{name}-{backbone}-{shift}-{how}", compute)
+    return stored(f"shift-{name}-{backbone}-{shift}-{how}", compute)

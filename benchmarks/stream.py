@@ -2,8 +2,8 @@
 
 import numpy as np
 import torch
-from common import cached, print_table, thumbnails
-from shift_data import listed, model_for, outputs_for, stored, vae_for
+from common import cached, print_table, stored, thumbnails
+from shift_data import listed, model_for, outputs_for, vae_for
 
 import coverset as cs
 from coverset.vision.corruptions import corrupt, haze
@@ -34,7 +34,7 @@ def tracking():
             images = hazy(tiles["images"][rows], np.linspace(0, 0.6, IMAGES // BATCH), seed)
             return cs.infer(model_for(*MODEL), images, labels=tiles["labels"][rows])
 
-        outputs = stored(f"stream-{seed}", compute)
+        outputs = stored(f"shift-stream-{seed}", compute)
         masks = {"fixed sets": calibration.predict(outputs).mask}
         for method in ("aci", "dtaci", "quantile", "recency"):
             stream, parts = cs.Stream(calibration, method=method), []
@@ -60,7 +60,7 @@ def tracking():
 def monitoring(runs=300):
     clean, tiles = outputs_for(*MODEL, "calibration"), unseen()
     strong = stored(
-        "stream-strong",
+        "shift-stream-strong",
         lambda: cs.infer(
             model_for(*MODEL), hazy(tiles["images"][:400], [0.5] * 20, 0), vae=vae_for(MODEL[0])
         ),

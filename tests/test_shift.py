@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import coverset as cs
-from coverset.shift.detection import detect
+from coverset.shift.detection import detect, shared_signals
 from coverset.vision.corruptions import FAMILIES, corrupt
 
 CENTRES = 1.1 * np.eye(8, 12) * 2.5
@@ -31,6 +31,10 @@ def coverage(calibration, new):
 
 
 @quiet
+def p_value(calibration, new):
+    return detect(calibration, *shared_signals(calibration, new))["p_value"]
+
+
 @pytest.mark.parametrize("by", [None, "class"])
 @pytest.mark.parametrize("score", ["lac", "aps", "raps", "saps", "margin"])
 def test_the_default_restores_most_of_the_coverage(score, by):
@@ -65,10 +69,7 @@ def test_the_default_never_shrinks_a_set(score, by, fade, drift, n):
 
 def test_false_alarms_come_at_their_rate_and_otherwise_sets_stay_exact():
     p = np.array(
-        [
-            detect(cs.calibrate(world(80, seed), seed=seed), world(40, 1000 + seed)).p_value
-            for seed in range(500)
-        ]
+        [p_value(cs.calibrate(world(80, seed), seed=seed), world(40, 1000 + seed)) for seed in range(500)]
     )
     assert np.mean(p <= 0.01) <= 0.022 and 0.06 < np.mean(p <= 0.1) < 0.14
     calibration = cs.calibrate(world(500, 0))

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from coverset.io.sets import write_sets as write_sets
     from coverset.io.streams import Stream as Stream
     from coverset.io.tables import read_outputs as read_outputs
+    from coverset.report import plot as plot
+    from coverset.report.reports import write_report as write_report
     from coverset.robust.certificate import Certificate as Certificate
     from coverset.robust.threat import Noise as Noise
     from coverset.robust.threat import Threat as Threat
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
     from coverset.vision.norm_layers import minimise_entropy as minimise_entropy
     from coverset.vision.rehearsal import adapt_model as adapt_model
     from coverset.vision.rehearsal import rehearse as rehearse
+    from coverset.vision.sweep import size_by_radius as size_by_radius
     from coverset.vision.sweep import sweep as sweep
     from coverset.vision.training import train as train
     from coverset.vision.training import train_vae as train_vae
@@ -73,11 +76,13 @@ _LAZY = {
     "read_pixels": "io.maps",
     "rehearse": "vision.rehearsal",
     "save": "io.archive",
+    "size_by_radius": "vision.sweep",
     "stress": "vision.attack",
     "sweep": "vision.sweep",
     "train": "vision.training",
     "train_vae": "vision.training",
     "write_map": "io.maps",
+    "write_report": "report.reports",
     "write_sets": "io.sets",
 }
 
@@ -102,6 +107,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("coverset.report.plot")
     if name not in _LAZY:
         raise AttributeError(f"module 'coverset' has no attribute {name!r}")
     with explaining_imports():
@@ -109,4 +116,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_LAZY]
+    return [*__all__, *_LAZY, "plot"]

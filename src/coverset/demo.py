@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 import coverset as cs
-from coverset.report.figures import outcome_maps, save_figure
+from coverset.report.maps import outcome_maps
+from coverset.report.style import save_figure
 
 ALPHA = 0.1
 CREDIT = (

@@ -19,29 +19,22 @@ def run(
     allow_empty: o.AllowEmpty = False,
     classes: o.ClassNames = None,
     seed: o.Seed = 0,
+    report: o.Report = None,
     json: o.Json = False,
 ) -> None:
     """Put ways to calibrate side by side, over repeated splits of your own data."""
+    o.check_report(report, data)
     outputs, names = (
         cs.read_outputs(data, classes=jobs.class_names(classes)),
         [name.strip() for name in methods.split(",")],
     )
     rows = cs.compare(outputs, methods=names, alpha=alpha, splits=splits, allow_empty=allow_empty, seed=seed)
+    if report:
+        cs.write_report(rows, report)
     if json:
         print_json({"methods": rows})
         return
-    header = [
-        "method",
-        "guarantee",
-        "coverage",
-        "+/-",
-        "mean size",
-        "+/-",
-        "singletons",
-        "class gap",
-        "worst class",
-    ]
-    print_table(header, [vars(row).values() for row in rows])
+    print_table(rows[0].HEADER, [row.cells for row in rows])
     say(
         "", "+/- is the spread from split to split. If you choose from this table, calibrate on other images."
     )

@@ -15,7 +15,7 @@ def run(
     json: o.Json = False,
 ) -> None:
     """See plain, adapted and certified sets on a real scene, offline."""
-    from coverset.report.figures import check_figure_path
+    from coverset.report.style import check_figure_path
 
     o.check_output(output)
     check_figure_path(output)

@@ -5,7 +5,8 @@ from typer import Option
 import coverset as cs
 from coverset.cli import options as o
 from coverset.cli.printing import exit_if_failed, print_json, print_table, say
-from coverset.cli.request import Request, explain
+from coverset.cli.request import Request
+from coverset.report.answers import explain
 
 
 def run(
@@ -21,11 +22,16 @@ def run(
     image_bands: o.ImageBands = None,
     device: o.Device = None,
     seed: o.NoiseSeed = None,
+    report: o.Report = None,
     json: o.Json = False,
 ) -> None:
     """Score the sets that predict would give, on labelled images."""
-    ((sets, figures),) = Request.of(locals(), labelled=True).sets([] if alpha is None else [alpha])
+    request = Request.of(locals(), labelled=True)
+    o.check_report(report, calibration, data)
+    ((sets, figures),) = request.sets([] if alpha is None else [alpha])
     result = cs.evaluate(sets)
+    if report:
+        request.write_report(sets, report)
     if json:
         print_json(result.to_dict() | figures | {"skipped": sets.skipped})
     else:

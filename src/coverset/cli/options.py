@@ -17,6 +17,7 @@ Images = Annotated[Path, Argument(help="A folder of images, one image, or a mani
 Data = Annotated[Path, Argument(help="A folder of images, a manifest, or saved outputs.")]
 Output = Annotated[Path, Option("--output", "-o", help="The file to write.")]
 Json = Annotated[bool, Option("--json", help="Print the figures as JSON.")]
+Report = Annotated[Path | None, Option(help="Also write a page to read, as one offline .html file.")]
 
 _MODELS = (
     "timm:NAME, timm:ARCHITECTURE@CHECKPOINT, hf:NAME, py:FILE.py:FUNCTION, FILE.onnx, or a file from train."
@@ -155,6 +156,14 @@ def check_output(output: Path, *inputs: Path | str | None) -> None:
     target = check_writable(output)
     if any(path and Path(path).expanduser().resolve() == target for path in inputs):
         raise cs.CoversetError(f"{output} is also an input of this command. Write to another file.")
+
+
+def check_report(report: Path | None, *others: Path | None) -> None:
+    from coverset.report.style import check_report_path
+
+    if report:
+        check_report_path(report)
+        check_output(report, *others)
 
 
 def engine(

@@ -8,7 +8,8 @@ import coverset as cs
 from coverset.cli import jobs
 from coverset.cli import options as o
 from coverset.cli.printing import exit_if_failed, note, print_json, say
-from coverset.cli.request import Request, explain
+from coverset.cli.request import Request
+from coverset.report.answers import explain
 
 
 def run(
@@ -60,6 +61,7 @@ def run(
     workers: o.Workers = None,
     gpus: o.Gpus = None,
     seed: o.NoiseSeed = None,
+    report: o.Report = None,
     json: o.Json = False,
 ) -> None:
     """Write a prediction set for each image, or map a scene. Run it again to resume if it was stopped."""
@@ -67,17 +69,15 @@ def run(
     from coverset.io import sets as set_files
 
     alphas = o.numbers(alpha, "--alpha") if alpha else []
-    paths = (
-        [output]
-        if output is None or len(alphas) < 2
-        else [output.with_stem(f"{output.stem}-{a:g}") for a in alphas]
-    )
+    paths, pages = (_for_each_alpha(path, alphas) for path in (output, report))
     if output is None and (json or len(alphas) > 1):
         raise cs.CoversetError("With --json or several alphas, the sets need a file. Give one with -o.")
     if output and not request.wants_map:
         set_files.check_sets_path(output)
-    for path in filter(None, [*paths, p_values]):
-        o.check_output(path, calibration, data, stream, output if path is p_values else None)
+    for target in filter(None, [*paths, p_values]):
+        o.check_output(target, calibration, data, stream, output if target is p_values else None)
+    for page in pages:
+        o.check_report(page, calibration, data, stream, p_values)
     if stream is None:
         o.refuse_unused(
             "without --stream", tracker=tracker, step=step, half_life=half_life, id_prefix=id_prefix
@@ -104,7 +104,7 @@ def run(
             seed=seed,
             engine=None if engine == "local" else engine,
         )
-        return _map_pixels(request, alphas, paths, json)
+        return _map_pixels(request, alphas, paths, pages, json)
 
     with o.engine(engine, address, workers, gpus), jobs.journal_for(output) as journal:
         if stream is None:
@@ -126,10 +126,12 @@ def run(
             else:
                 cs.write_sets(sets, path)
 
-    reports = []
-    for path, (sets, figures) in zip(paths, results, strict=True):
+    summaries = []
+    for path, page, (sets, figures) in zip(paths, pages, results, strict=True):
+        if page:
+            request.write_report(sets, page)
         size = float(sets.sizes.mean()) if len(sets) else 0.0
-        reports.append(
+        summaries.append(
             {"images": len(sets), "mean_size": size, "guarantee": sets.guarantee, "skipped": sets.skipped}
             | figures
         )
@@ -144,30 +146,41 @@ def run(
                     *explain(sets, figures),
                 )
     if json:
-        print_json(reports if len(reports) > 1 else reports[0])
+        print_json(summaries if len(summaries) > 1 else summaries[0])
     exit_if_failed(results[0][0].skipped)
 
 
+def _for_each_alpha(path: Path | None, alphas: list[float]) -> list[Path | None]:
+    return (
+        [path] if len(alphas) < 2 else [path and path.with_stem(f"{path.stem}-{alpha:g}") for alpha in alphas]
+    )
+
+
 def _preview(path: Path) -> str:
-    from coverset.report.figures import map_preview, save_figure
+    from coverset.report.maps import map_preview
+    from coverset.report.style import save_figure
 
     save_figure(map_preview(path), preview := path.with_suffix(".preview.png"))
     return f", with a preview in {preview}"
 
 
-def _map_pixels(request: Request, alphas: list[float], paths: list[Any], json: bool) -> None:
+def _map_pixels(
+    request: Request, alphas: list[float], paths: list[Any], pages: list[Any], json: bool
+) -> None:
     request.refuse_image_options()
-    reports = []
-    for path, calibration in zip(
-        paths, [request.loaded.with_alpha(a) for a in alphas] or [request.loaded], strict=True
+    summaries = []
+    for path, page, calibration in zip(
+        paths, pages, [request.loaded.with_alpha(a) for a in alphas] or [request.loaded], strict=True
     ):
         pixels, size = cs.map_pixels(calibration, request.data, path)
-        reports.append({"pixels": pixels, "mean_size": size, "guarantee": calibration.guarantee})
+        summaries.append({"pixels": pixels, "mean_size": size, "guarantee": calibration.guarantee})
         preview = _preview(path)
+        if page:
+            cs.write_report(path, page)
         if not json:
             say(
                 f"Wrote the sets of {pixels} pixels, of mean size {size:.2f}, to {path}{preview}.",
                 calibration.guarantee,
             )
     if json:
-        print_json(reports if len(reports) > 1 else reports[0])
+        print_json(summaries if len(summaries) > 1 else summaries[0])

@@ -1,9 +1,11 @@
 """What predict, evaluate and monitor share: a calibration, new data, and the sets that they give."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 import coverset as cs
 from coverset.cli import jobs
@@ -30,6 +32,7 @@ class Request:
     stride: int | None = None
     device: str | None = None
     seed: int | None = None
+    id_prefix: str | None = None
     labelled: bool = False
 
     @classmethod
@@ -101,13 +104,14 @@ class Request:
             "on saved outputs", "model", "vae", "image_bands", "device", "adapt_model", "window", "stride"
         )
 
+    @cached_property
     def _network_and_images(self) -> tuple[Any, Any]:
         network = jobs.reload(self.plain.model, "classifier", self.model, self.calibration, self.device)
         return network, jobs.open_images(self.scene or self.data, network, self.labelled)
 
     def outputs(self, journal: Any = None, calibration: Any = None) -> cs.Outputs:
         if (outputs := self._saved()) is None:
-            network, images = self._network_and_images()
+            network, images = self._network_and_images
             if (record := getattr(self.plain, "vae", None)) is None:
                 self._refuse("on a calibration that was made without a VAE", "vae")
             if self.adapt_model:
@@ -154,7 +158,7 @@ class Request:
                 raise cs.CoversetError(
                     f"Certified sets need the images, but {self.data} holds saved outputs."
                 )
-            network, images = self._network_and_images()
+            network, images = self._network_and_images
             options = {
                 "image_bands": self.image_bands,
                 "seed": self.seed,
@@ -174,35 +178,10 @@ class Request:
             results.append((calibration.predict(outputs), figures))
         return results
 
-
-def explain(sets: cs.PredictionSets, figures: dict[str, Any]) -> list[str]:
-    """How the sets were made, and what they promise."""
-    lines, found = [], figures.get("adaptation", {})
-    if "mean_passes" in figures:
-        lines.append(f"They took {figures['mean_passes']:.1f} passes an image.")
-    if "model_adapted" in figures:
-        lines.append(
-            "The model was adapted to these images."
-            if figures["model_adapted"]
-            else "Adapting the model would not pay here."
+    def write_report(self, sets: cs.PredictionSets, path: Path) -> None:
+        network, images = vars(self).get("_network_and_images", (None, None))  # saved outputs opened neither
+        if self.id_prefix:  # the images know their ids without it
+            sets = replace(sets, given_ids=np.array([name.removeprefix(self.id_prefix) for name in sets.ids]))
+        cs.write_report(
+            sets, path, images=images, model=sets.certificate and network, image_bands=self.image_bands
         )
-    if found.get("verdict") == "too few images":
-        lines.append(f"Too few images to test for a shift: that takes {found['images_needed']}.")
-    elif "p_value" in found:
-        test = f"p = {found['p_value']:.3f}; false alarms come at a rate of {found['false_alarm_rate']:g}"
-        lines.append(f"{'A' if 'moved' in found else 'No'} shift was found ({test}).")
-    if "moved" in found:
-        moved = [f"{name} ({change:+.2f})" for name, change in list(found["moved"].items())[:4]]
-        how = {
-            "shift": "The images have changed",
-            "beyond rehearsal": "The images have changed beyond what was rehearsed",
-        }
-        lines += [
-            f"{how.get(found['verdict'], 'It is slight, or only in the mix of classes')}: "
-            f"displacement {found['displacement']:.2f}.",
-            f"What moved most, in spreads of the calibration: {', '.join(moved)}.",
-            f"Plain sets would probably have covered {found['plain_coverage']:.0%}.",
-        ]
-    if "severity" in found:
-        lines.append(f"Shift severity: the reconstruction loss is {found['severity']:.2f} times the usual.")
-    return [*lines, str(sets.guarantee)]

@@ -17,9 +17,11 @@ def run(
     image_bands: o.ImageBands = None,
     device: o.Device = None,
     seed: o.NoiseSeed = None,
+    report: o.Report = None,
     json: o.Json = False,
 ) -> None:
     """Put a certificate's faults into labelled images, and compare plain with certified coverage."""
+    o.check_report(report, calibration, images)
     certificate = jobs.load_calibration(calibration)
     if not isinstance(certificate, cs.Certificate):
         raise cs.CoversetError(f"{calibration} names no threat to test. Give a file made by certify.")
@@ -27,8 +29,10 @@ def run(
     result = cs.stress(
         certificate, network, images, steps=steps, copies=copies, image_bands=image_bands, seed=seed
     )
+    if report:
+        cs.write_report(result, report, images=images, model=network, image_bands=image_bands)
     if json:
-        print_json(result)
+        print_json({"plain": result.plain, "certified": result.certified, "skipped": result.skipped})
     else:
         columns = [*result.plain.values(), *result.certified.values()]
         rows: list[list[object]] = [

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,24 @@ class Comparison:
     singleton_rate: float
     class_gap: float
     worst_class_coverage: float
+    target: float
+
+    HEADER = (
+        "method",
+        "guarantee",
+        "coverage",
+        "+/-",
+        "mean size",
+        "+/-",
+        "singletons",
+        "class gap",
+        "worst class",
+    )
+
+    @property
+    def cells(self) -> tuple[Any, ...]:
+        """Its row of a table under `HEADER`."""
+        return astuple(self)[: len(self.HEADER)]
 
 
 def compare(
@@ -56,7 +74,7 @@ def compare(
     if not isinstance(methods, Mapping):
         methods = {name: dict(zip(("score", "by"), name.split("/", 1), strict=False)) for name in methods}
     results: dict[str, list[Any]] = {name: [] for name in methods}
-    kinds = {}
+    promises = {}
     notes: dict[str, Any] = {}
     for split in range(splits):
         old, new = (
@@ -69,7 +87,7 @@ def compare(
                     old, **{"alpha": alpha, "allow_empty": allow_empty, "seed": split, **options}
                 ).predict(new)
             notes |= {name: caught[-1].message} if caught else {}
-            found, kinds[name] = evaluate(sets), sets.guarantee.kind
+            found, promises[name] = evaluate(sets), sets.guarantee
             results[name].append(
                 (
                     found.coverage,
@@ -83,6 +101,12 @@ def compare(
         warn(f"{name}: {message}")
     rows = []
     for name, table in results.items():
-        (coverage, size, *rest), spread = np.mean(table, axis=0).tolist(), np.std(table, axis=0).tolist()
-        rows.append(Comparison(name, kinds[name], coverage, spread[0], size, spread[1], *rest))
+        (coverage, size, singletons, gap, worst), spread = (
+            np.mean(table, axis=0).tolist(),
+            np.std(table, axis=0).tolist(),
+        )
+        kind, level = promises[name].kind, promises[name].level
+        rows.append(
+            Comparison(name, kind, coverage, spread[0], size, spread[1], singletons, gap, worst, level)
+        )
     return rows

@@ -1,10 +1,16 @@
 """Turn the arrays that callers have into NumPy, and check them once."""
 
+import sys
 from typing import Any
 
 import numpy as np
 
 from coverset.core.errors import CoversetError
+
+
+def library_of(array: Any) -> Any:
+    """torch for a tensor, and otherwise NumPy. Code that keeps to what both have can run on a GPU."""
+    return sys.modules["torch"] if hasattr(array, "detach") else np
 
 
 def to_numpy(values: Any, what: str) -> np.ndarray:

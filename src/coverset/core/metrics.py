@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from coverset.core.errors import CoversetError, warn
+from coverset.core.errors import CoversetError, check_choice, warn
 from coverset.core.inputs import as_array, as_column, as_names
-from coverset.core.outputs import Outputs
 from coverset.core.sets import Guarantee, PredictionSets
 from coverset.core.threshold import rank
 
@@ -27,6 +26,19 @@ class Summary:
     images: int
     coverage: float
     mean_size: float
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """A 95% Clopper-Pearson interval for the coverage of these very thresholds."""
+        return self.bounds(0.025)
+
+    def bounds(self, risk: float) -> tuple[float, float]:
+        """The coverage lies below the first, or above the second, each with a chance of at most `risk`."""
+        from scipy.special import betaincinv
+
+        hits, misses = self.images * self.coverage, self.images * (1 - self.coverage)
+        low, high = betaincinv([hits, hits + 1], [misses + 1, misses], [risk, 1 - risk])
+        return float(low) if hits else 0.0, float(high) if misses else 1.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,14 +63,16 @@ class Evaluation(Summary):
     _features: np.ndarray | None = field(compare=False)
     _calibration_images: int | None
 
-    @cached_property
-    def interval(self) -> tuple[float, float]:
-        """A 95% Clopper-Pearson interval for the coverage of these very thresholds."""
-        from scipy.special import betaincinv
-
-        hits, misses = self._covered.sum(), (1 - self._covered).sum()
-        low, high = betaincinv([hits, hits + 1], [misses + 1, misses], [0.025, 0.975])
-        return float(low) if hits else 0.0, float(high) if misses else 1.0
+    def short(self, by: str = "class") -> list[str]:
+        """Each "class" or "group" that is covered below the target, worst first, at 5% risk for all together."""
+        check_choice("division", by, ("class", "group"))
+        summaries, level = self.per_class if by == "class" else self.per_group, self.guarantee.level
+        names = [
+            n
+            for n, s in summaries.items()
+            if s.coverage < level and s.bounds(0.05 / len(summaries))[1] < level
+        ]
+        return sorted(names, key=lambda name: summaries[name].coverage)
 
     @cached_property
     def verdict(self) -> str:
@@ -185,14 +199,7 @@ def evaluate(
 
 def _true_pairs(sets: PredictionSets, labels: Any) -> tuple[np.ndarray, np.ndarray]:
     """The image and the class of every true label."""
-    if labels is None or labels is sets.labels or isinstance(labels, Outputs):
-        truth = labels.labels if isinstance(labels, Outputs) else sets.labels
-        if truth is None or len(truth) != len(sets):
-            raise CoversetError("Labels are needed: give each image's true class.")
-    else:
-        truth = (sets.classes.encode_many if sets.guarantee.multilabel else sets.classes.encode)(
-            labels, len(sets)
-        )
+    truth = sets.true_classes(labels)
     if truth.ndim == 1:
         return np.arange(len(sets)), truth
     if not sets.guarantee.multilabel or not truth.any():

@@ -5,10 +5,12 @@ row's set the same alone and in a batch.
 """
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from coverset.core.errors import CoversetError
+from coverset.core.inputs import library_of, to_numpy
 
 # Room for probabilities kept in bfloat16 or rounded to two decimals.
 _SUM_TOLERANCE = 0.03
@@ -44,30 +46,34 @@ def _multipliers(seed: int) -> np.ndarray:
 
 
 class Rows:
-    """Outputs (r, classes) as float32. `first` is the number of the first row, for messages."""
+    """Outputs (r, classes) as float32. `first` is the number of the first row, for messages.
 
-    def __init__(self, values: np.ndarray, kind: str, first: int = 0) -> None:
-        values = np.ascontiguousarray(values, dtype=np.float32)
+    A float32 tensor will do for `surprise`, and stays on its device.
+    """
+
+    def __init__(self, values: Any, kind: str, first: int = 0) -> None:
+        self._xp = xp = library_of(values)
+        values = np.ascontiguousarray(values, dtype=np.float32) if xp is np else values
         self.from_logits = kind == "logits"
         if values.shape[1] == 1:
-            other = np.zeros_like(values) if self.from_logits else 1 - values
-            values = np.hstack([other, values])
+            other = xp.zeros_like(values) if self.from_logits else 1 - values
+            values = xp.hstack([other, values])
         self.values = values
-        self.index = np.arange(len(values))
+        self.index = xp.arange(len(values), device=values.device)
         self.top = values.argmax(axis=1)  # argmax stops at a NaN, so the peak shows every bad row
         self.peak = values[self.index, self.top][:, None]
-        if not np.isfinite(self.peak).all():
-            row = int(np.argmin(np.isfinite(self.peak)))
+        if not xp.isfinite(self.peak).all():
+            row = xp.isfinite(self.peak[:, 0]).tolist().index(False)
             fault = "only -inf" if self.peak[row, 0] < 0 else "NaN or +inf"
             raise CoversetError(f"Row {first + row} of the outputs holds {fault}. Fix it or leave it out.")
         if self.from_logits:
             self._exp = values - self.peak
-            np.exp(self._exp, out=self._exp)
+            xp.exp(self._exp, out=self._exp)
             # Without the top class's 1, very confident rows stay apart instead of tying at p = 1.
             self._exp[self.index, self.top] = 0
             self._rest = self._exp.sum(axis=1, keepdims=True)
             self._exp[self.index, self.top] = 1
-        elif not (valid := is_probability(values)).all():
+        elif not (valid := is_probability(to_numpy(values, "outputs"))).all():
             row = int(np.argmin(valid))
             raise CoversetError(
                 f"Probabilities were expected, but row {first + row} sums to {values[row].sum():.4g} and its "
@@ -86,9 +92,9 @@ class Rows:
         """-log p of `values` (r, any), which are taken from these rows."""
         if not self.from_logits:
             with np.errstate(divide="ignore"):
-                return -np.log(values)
+                return -self._xp.log(values)
         gap = self.peak - values
-        gap += np.log1p(self._rest)
+        gap += self._xp.log1p(self._rest)
         return gap
 
     def probability(self, values: np.ndarray, scale: float = 1.0) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from coverset.core.classes import Classes
+from coverset.core.errors import CoversetError
 
 if TYPE_CHECKING:
     from coverset.core.calibration import Calibration
@@ -66,7 +67,8 @@ class PredictionSets:
     top: (n,), the likeliest class.
     passes: (n,), the model passes that each certified set took.
     nodata: (n,), the share of each image that was missing and filled in.
-    calibration_images, outputs, calibration: what the sets were made from, for `evaluate`.
+    calibration_images, outputs, calibration, certificate: what the sets were made from, for `evaluate`
+        and reports.
     skipped: the images that got no set, with the reason for each.
     """
 
@@ -84,6 +86,7 @@ class PredictionSets:
     calibration_images: int | None = None
     outputs: "Outputs | None" = None
     calibration: "Calibration | None" = None
+    certificate: Any = None
 
     @property
     def ids(self) -> np.ndarray:
@@ -102,6 +105,17 @@ class PredictionSets:
 
     def __iter__(self) -> Iterator[list[str]]:
         return (self[row] for row in range(len(self)))
+
+    def true_classes(self, labels: Any = None) -> np.ndarray:
+        """`labels` as indices (n,), or as a mask for multi-label sets. By default, those that came along."""
+        if labels is not None and labels is not self.labels and not hasattr(labels, "logits"):
+            return (self.classes.encode_many if self.guarantee.multilabel else self.classes.encode)(
+                labels, len(self)
+            )
+        truth = getattr(labels, "labels", self.labels)
+        if truth is None or len(truth) != len(self):
+            raise CoversetError("Labels are needed: give each image's true class.")
+        return truth
 
     def records(self) -> Iterator[dict[str, Any]]:
         """A dict of `COLUMNS` for each image, and then for each skipped one."""

@@ -13,6 +13,7 @@ import numpy as np
 from coverset.core.errors import CoversetError, check_count, explaining_imports
 from coverset.io.plugins import USER_MODULES
 from coverset.vision.loop import ENGINE, use_threads
+from coverset.vision.processes import packed, unpacked
 
 
 class Ray:
@@ -99,9 +100,7 @@ class Ray:
             num_gpus=self._gpus,
         )
         for row in results.iter_rows():
-            if isinstance(result := pickle.loads(row["result"]), CoversetError):
-                raise result
-            yield row["id"], result
+            yield row["id"], unpacked(row["result"])
 
 
 class _Worker:
@@ -114,8 +113,5 @@ class _Worker:
         use_threads(threads)
 
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, Any]:
-        try:
-            result = self._work(self._chunks[batch["id"][0]])
-        except CoversetError as error:  # the user's mistake should arrive as one, not as Ray's traceback
-            result = error
-        return {"id": batch["id"], "result": np.array([pickle.dumps(result)], dtype=object)}
+        result = packed(self._work, self._chunks[batch["id"][0]])
+        return {"id": batch["id"], "result": np.array([result], dtype=object)}

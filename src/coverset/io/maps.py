@@ -87,12 +87,16 @@ def _write(raster: Any, window: Window, places: np.ndarray, sets: PredictionSets
         raster.write(plane, band, window=window)
 
 
+def cells_of(sets: PredictionSets, scene: Scene) -> np.ndarray:
+    """Each set's place in the scene's grid, counted along the rows."""
+    if len(sets) + len(sets.skipped) != len(scene):
+        raise CoversetError("These sets are not this scene's. Give the Scene that they were predicted on.")
+    return scene.places(sets.ids)
+
+
 def write_map(sets: PredictionSets, scene: Scene, path: PathLike) -> None:
     """Write a scene's sets with one pixel for each cell: set size, top class, and 0 or 1 for each class."""
-    place_of = {name: place for place, name in enumerate(scene.ids)}
-    if len(sets) + len(sets.skipped) != len(scene) or not all(name in place_of for name in sets.ids.tolist()):
-        raise CoversetError("These sets are not this scene's. Give the Scene that they were predicted on.")
-    places = np.array([place_of[name] for name in sets.ids.tolist()], dtype=np.int64)
+    places = cells_of(sets, scene)
     with _creating(path, scene.shape, sets.classes, sets.guarantee, scene, scene.stride) as raster:
         _write(raster, Window(0, 0, scene.shape[1], scene.shape[0]), places, sets)
 

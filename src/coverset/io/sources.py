@@ -28,9 +28,18 @@ class Source:
     groups: np.ndarray | None = None
     # Whether the labels can be had before any image is read.
     labels_known = True
+    # Whether each image is a file of its own, which any process can open.
+    in_files = False
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def places(self, ids: np.ndarray) -> np.ndarray:
+        """The positions of the images that some sets are of."""
+        place_of = {name: place for place, name in enumerate(self.ids)}
+        if not place_of.keys() >= set(names := ids.tolist()):
+            raise CoversetError("These sets are not of these images. Give those that they were predicted on.")
+        return np.array([place_of[name] for name in names], dtype=np.int64)
 
     def read(self, index: int, count: int | None) -> Picture:
         raise NotImplementedError
@@ -52,6 +61,8 @@ class Source:
 
 
 class Files(Source):
+    in_files = True
+
     def __init__(self, paths: Sequence[Path], ids: list[str]) -> None:
         if len(set(ids)) < len(ids):
             twice = [name for name, count in Counter(ids).items() if count > 1]
@@ -212,7 +223,7 @@ class Labelled(Source):
 
     def __init__(self, source: Source, labels: Any) -> None:
         self._source, self._labels = source, as_column(labels, len(source), "labels")
-        self.ids, self.groups = source.ids, source.groups
+        self.ids, self.groups, self.in_files = source.ids, source.groups, source.in_files
 
     def read(self, index: int, count: int | None) -> Picture:
         return self._source.read(index, count)

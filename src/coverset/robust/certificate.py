@@ -9,7 +9,7 @@ from coverset.core.calibration import Calibration
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, listing, warn
 from coverset.core.provenance import ModelRecord
-from coverset.core.sets import Guarantee, PredictionSets
+from coverset.core.sets import Guarantee, PredictionSets, fill_empty
 from coverset.robust.methods import Rule
 from coverset.robust.threat import Noise, Threat
 
@@ -124,6 +124,20 @@ class Certificate:
         from coverset.vision.voting import predict
 
         return predict(self, model, images, groups, image_bands, seed, journal)
+
+    def as_sets(self, mask: np.ndarray, top: np.ndarray, **known: Any) -> PredictionSets:
+        """The sets of a vote's result."""
+        if not self.plain.allow_empty:
+            fill_empty(mask, top)
+        return PredictionSets(
+            mask,
+            self.classes,
+            self.guarantee,
+            top,
+            calibration_images=len(self.scores),
+            certificate=self,
+            **known,
+        )
 
     def adapt(self, *_: Any, **__: Any) -> NoReturn:
         raise CoversetError("Adapting would void the certificate. Adapt its plain calibration, cert.plain.")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from coverset.core.errors import CoversetError, check_choice, check_count
+from coverset.core.inputs import to_numpy
 from coverset.core.partition import Partition
 from coverset.core.threshold import images_needed, threshold
 from coverset.robust import votes
@@ -161,9 +162,8 @@ class Rule:
         assert self.limits is not None
         limits = self.limits[table_rows]
         if self.method == "votes":
-            mask, belief, passes = votes.vote(draw, limits, self.max_passes, self.lead)
-            return mask, belief.argmax(axis=1), passes
-        scores = draw(np.arange(len(limits)), self.draws)
+            return votes.vote(draw, limits, self.max_passes, self.lead)
+        scores = to_numpy(draw(np.arange(len(limits)), self.draws), "scores")
         if self.method == "rcp1":
             mask = scores[:, 0] <= limits
         elif self.votes_needed is not None:

@@ -7,13 +7,16 @@ settled once one side leads by `lead`; after `most` copies it is kept unless the
 import math
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
+from coverset.core.inputs import library_of, to_numpy
 from coverset.core.threshold import threshold
 
-# Scores (len(images), copies, classes) of fresh noisy copies of the images at these positions.
-Draw = Callable[[np.ndarray, int], np.ndarray]
+# Scores (len(images), copies, classes) of fresh noisy copies of the images at these positions: an array, or
+# a tensor on any device.
+Draw = Callable[[np.ndarray, int], Any]
 
 _GRID_STEP = 0.01
 # The table is tightest where this normal prior on the probit of the vote probability has its mass.
@@ -90,18 +93,26 @@ def images_needed(table: np.ndarray, alpha: float) -> float:
 
 
 def vote(draw: Draw, limits: np.ndarray, most: int, lead: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Vote on `limits` (n, classes). Returns the mask, the summed probabilities and each image's passes."""
-    margin = np.where(limits == np.inf, lead, 0).astype(np.int32)
-    belief, passes = np.zeros(limits.shape, dtype=np.float32), np.zeros(len(limits), dtype=np.int64)
+    """Vote on `limits` (n, classes). Returns the mask, the likeliest class and each image's passes.
+
+    Votes are counted where the scores are. From a GPU, one number an image comes back each round.
+    """
     active, drawn, copies = np.arange(len(limits)), 0, min(lead, most)
-    while active.size:
-        scores, current = draw(active, copies), margin[active]
+    scores, passes = draw(active, copies), np.zeros(len(limits), dtype=np.int64)
+    xp = library_of(scores)
+    limits = xp.asarray(limits, device=scores.device)
+    margin, belief = xp.where(limits == np.inf, lead, 0), xp.zeros_like(scores[:, 0])
+    while True:
+        rows = xp.asarray(active, device=scores.device)
+        current, agreed = margin[rows], scores <= limits[rows, None]
         for copy in range(copies):
-            current += np.where(scores[:, copy] <= limits[active], 1, -1) * (np.abs(current) < lead)
-        margin[active] = current
-        belief[active] += np.exp(-scores).sum(axis=1)
+            current += xp.where(agreed[:, copy], 1, -1) * (abs(current) < lead)
+        margin[rows] = current
+        belief[rows] += xp.exp(-scores).sum(axis=1)
         passes[active] = drawn = drawn + copies
         # The copies that an image is sure to need still. Drawing them at once wastes none.
-        needed = np.minimum(lead - np.abs(current).min(axis=1), most - drawn)
+        needed = np.minimum(lead - to_numpy(xp.amin(abs(current), 1), "votes"), most - drawn)
         active, copies = active[needed > 0], int(needed[needed > 0].min(initial=lead))
-    return margin >= 0, belief, passes
+        if not active.size:
+            return to_numpy(margin >= 0, "votes"), to_numpy(belief.argmax(axis=1), "votes"), passes
+        scores = draw(active, copies)

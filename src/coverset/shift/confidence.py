@@ -26,19 +26,19 @@ def top_surprise(outputs: Outputs, kind: str) -> tuple[np.ndarray, np.ndarray]:
     return top, surprise
 
 
-def qtc_thresholds(calibration: Calibration, new: Outputs) -> tuple[np.ndarray, float]:
+def qtc_thresholds(calibration: Calibration, doubts: np.ndarray) -> tuple[np.ndarray, float]:
     """Quantile thresholded confidence (Yilmaz and Heckel 2022).
 
     Recalibrate at the share of calibration images that are less confident than the new batch's alpha quantile.
     """
-    doubt = np.quantile(top_surprise(new, calibration.kind)[1], 1 - calibration.alpha)
+    doubt = np.quantile(doubts, 1 - calibration.alpha)
     before = calibration.signals["doubt"]
     alpha = float(np.clip(np.mean(before > doubt), 1 / (len(before) + 1), len(before) / (len(before) + 1)))
     return replace(calibration, alpha=alpha).thresholds, alpha
 
 
 def qtc(calibration: Calibration, new: Outputs) -> Adaptation:
-    thresholds, alpha = qtc_thresholds(calibration, new)
+    thresholds, alpha = qtc_thresholds(calibration, top_surprise(new, calibration.kind)[1])
     return Adaptation("qtc", thresholds=thresholds, diagnostics={"alpha": alpha})
 
 

@@ -1,7 +1,6 @@
 """The default adapter: test for a shift, and widen the sets as far as rehearsal says that it needs."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from coverset.core.outputs import Outputs
 from coverset.core.threshold import Cells
 from coverset.shift import rehearsal
 from coverset.shift.confidence import qtc_thresholds
-from coverset.shift.detection import FALSE_ALARM_RATE, FEWEST_IMAGES, detect, shared_signals
+from coverset.shift.detection import detect, shared_signals
 from coverset.shift.rehearsal import Batch
 
 # A large batch is judged on a random sample of this many outputs, drawn from all of it.
@@ -60,19 +59,15 @@ def auto(calibration: Calibration, new: Outputs) -> Adaptation:
     tuned = new.model is not None and new.model.tuned_by is not None
     # A tuned model was not the one calibrated, so even unchanged thresholds are only an estimate.
     unchanged = Adaptation("auto", thresholds=calibration.thresholds if tuned else None)
-    if min(len(new), len(calibration.scores)) < FEWEST_IMAGES:
-        return replace(unchanged, diagnostics={"verdict": "too few images", "images_needed": FEWEST_IMAGES})
-    detection = detect(calibration, new)
-    facts: dict[str, Any] = {"p_value": detection.p_value, "false_alarm_rate": FALSE_ALARM_RATE}
-    if not detection.found:
-        return replace(unchanged, diagnostics={"verdict": "no shift", **facts})
+    before, after = shared_signals(calibration, new)
+    if "moved" not in (facts := detect(calibration, before, after)):
+        return replace(unchanged, diagnostics=facts)
 
     part, alpha, plain = sampled(calibration, new), calibration.alpha, calibration.thresholds
     clean, batch = rehearsal.clean_batch(calibration), Batch.of(calibration, part.logits)
     moved = displacement(calibration, part, clean, batch)
     # Rehearsal is the better guide to a real change, and QTC to a slight one or to a new class mix.
     share = float(np.clip((moved - _MIX_ONLY) / (_CHANGED - _MIX_ONLY), 0, 1))
-    before, after = shared_signals(calibration, new)
     calm = float(np.mean(after["doubt"] <= np.quantile(before["doubt"], 1 - alpha, method="higher")))
     belief, beyond = _belief(calibration, clean, batch, tuned, _FAR < moved < np.inf)
     beyond, width = beyond and share > 0, plain.shape[1]
@@ -80,7 +75,7 @@ def auto(calibration: Calibration, new: Outputs) -> Adaptation:
     cells = Cells(batch.scores.ravel(), columns, belief.ravel().astype(np.float64))
     rehearsed = np.array([[float(cells.threshold(column, alpha, 0.0)) for column in range(width)]])
     # With many classes QTC can overshoot by hundreds of them, so it never goes past the rehearsal.
-    thresholds = np.minimum(qtc_thresholds(calibration, new)[0], rehearsed)
+    thresholds = np.minimum(qtc_thresholds(calibration, after["doubt"])[0], rehearsed)
     if share > 0:
         with np.errstate(invalid="ignore"):
             thresholds = np.where(np.isinf(rehearsed), np.inf, thresholds + share * (rehearsed - thresholds))
@@ -92,7 +87,6 @@ def auto(calibration: Calibration, new: Outputs) -> Adaptation:
         )
     facts |= {
         "verdict": "beyond rehearsal" if beyond else "shift" if share > 0 else "class mix or slight shift",
-        "moved": detection.moved,
         "displacement": moved,
         "plain_coverage": calm + share * (float(expected) - calm),
         "rehearsed_on": "images" if calibration.rehearsal else "logits",

@@ -1,6 +1,6 @@
 """A permutation test of whether new images are drawn as the calibration images were."""
 
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,20 +16,10 @@ _ROWS_AT_ONCE = 4096
 _EMBEDDING_DIRECTIONS = 256
 _BAND_SIGNALS = ("brightness", "contrast", "detail")
 
-
-@dataclass(frozen=True)
-class Detection:
-    """`moved` gives each signal that moved, farthest first, with its change in the calibration's spreads."""
-
-    p_value: float
-    moved: dict[str, float]
-
-    @property
-    def found(self) -> bool:
-        return self.p_value <= FALSE_ALARM_RATE
+Signals = dict[str, np.ndarray]
 
 
-def scalar_signals(signals: dict[str, np.ndarray], model: ModelRecord | None) -> dict[str, np.ndarray]:
+def scalar_signals(signals: Signals, model: ModelRecord | None) -> Signals:
     """The signals that are one number an image, under the names that users see."""
     found = {"confidence": np.exp(-signals["doubt"].astype(np.float64))}
     if "reconstruction" in signals:
@@ -43,9 +33,7 @@ def scalar_signals(signals: dict[str, np.ndarray], model: ModelRecord | None) ->
     return found
 
 
-def shared_signals(
-    calibration: Calibration, new: Outputs
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+def shared_signals(calibration: Calibration, new: Outputs) -> tuple[Signals, Signals]:
     """The signals that both sides have, with "top" and "doubt"."""
     after = new.signals | dict(zip(("top", "doubt"), top_surprise(new, calibration.kind), strict=True))
     names = [
@@ -58,7 +46,21 @@ def shared_signals(
     return {name: calibration.signals[name] for name in names}, {name: after[name] for name in names}
 
 
-def detect(calibration: Calibration, new: Outputs) -> Detection:
+def detect(calibration: Calibration, before: Signals, after: Signals) -> dict[str, Any]:
+    """The test's diagnostics, from `shared_signals`. If it finds a shift, they hold "moved".
+
+    That gives each signal that moved, farthest first, with its change in the calibration's spreads.
+    """
+    if min(len(before["top"]), len(after["top"])) < FEWEST_IMAGES:
+        return {"verdict": "too few images", "images_needed": FEWEST_IMAGES}
+    p_value, moved = _permutation_test(calibration, before, after)
+    facts = {"p_value": p_value, "false_alarm_rate": FALSE_ALARM_RATE}
+    return facts | ({"moved": moved} if moved else {"verdict": "no shift"})
+
+
+def _permutation_test(
+    calibration: Calibration, before: Signals, after: Signals
+) -> tuple[float, dict[str, float]]:
     """Compare the two sides on every signal at once.
 
     The largest standardised difference is ranked among those of random reassignments of the images, so
@@ -66,9 +68,8 @@ def detect(calibration: Calibration, new: Outputs) -> Detection:
     """
     from scipy.stats import rankdata
 
-    before, after = shared_signals(calibration, new)
     n, both = len(calibration.scores), {name: np.concatenate([before[name], after[name]]) for name in before}
-    total, rng = n + len(new), np.random.default_rng(calibration.seed)
+    total, rng = len(both["top"]), np.random.default_rng(calibration.seed)
     scalars = scalar_signals(both, calibration.model)
     ranks = rankdata(np.column_stack(list(scalars.values())), axis=0).astype(np.float32) / total
     blocks = {"": ranks - ranks.mean(axis=0)}
@@ -77,7 +78,7 @@ def detect(calibration: Calibration, new: Outputs) -> Detection:
     features = np.hstack(list(blocks.values()))
 
     classes = np.unique(both["top"], return_inverse=True)[1]
-    smaller = min(n, len(new))
+    smaller = min(n, total - n)
     expected, marks = (
         np.bincount(classes) * smaller / total,
         np.empty((_SHUFFLES_AT_ONCE, total), dtype=np.float32),
@@ -110,7 +111,7 @@ def detect(calibration: Calibration, new: Outputs) -> Detection:
     p_values = (largest[:, None] >= table[0]).mean(axis=0)
     names = list(statistics)
     moved = [names[place] for place in np.argsort(-table[0]) if p_values[place] <= FALSE_ALARM_RATE]
-    return Detection(float(p_values.min()), {name: _change(name, scalars, both, n) for name in moved})
+    return float(p_values.min()), {name: _change(name, scalars, both, n) for name in moved}
 
 
 def _directions(embedding: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -124,7 +125,7 @@ def _directions(embedding: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return projected - projected.mean(axis=0)
 
 
-def _change(name: str, scalars: dict[str, np.ndarray], both: dict[str, np.ndarray], n: int) -> float:
+def _change(name: str, scalars: Signals, both: Signals, n: int) -> float:
     if name == "class mix":  # the share of images that would have to change class
         width = both["top"].max() + 1
         shares = [np.bincount(side, minlength=width) / len(side) for side in np.split(both["top"], [n])]

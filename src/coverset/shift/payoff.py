@@ -9,7 +9,7 @@ from coverset.core.adaptation import Rehearsal
 from coverset.core.calibration import Calibration
 from coverset.core.outputs import Outputs
 from coverset.shift.default import displacement, sampled
-from coverset.shift.detection import FEWEST_IMAGES, detect
+from coverset.shift.detection import detect, shared_signals
 from coverset.shift.rehearsal import Batch, clean_batch, regress, summarise, with_remixes
 
 # The forecast must promise sets this much smaller, since it is uncertain and the switch is not free.
@@ -50,7 +50,7 @@ def rehearsed(
 
 def images_changed(calibration: Calibration, new: Outputs) -> bool:
     """Whether there is more to the shift than a new class mix, which alignment would wrongly undo."""
-    if len(new) < FEWEST_IMAGES or not detect(calibration, new).found:
+    if "moved" not in detect(calibration, *shared_signals(calibration, new)):
         return False
     part = sampled(calibration, new)
     return (

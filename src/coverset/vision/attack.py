@@ -1,7 +1,7 @@
 """`stress`: put faults from a threat into labelled images, at random and at their worst."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,14 @@ import torch
 from coverset.core.errors import CoversetError, check_count
 from coverset.core.metrics import Evaluation, evaluate
 from coverset.core.outputs import Outputs
-from coverset.core.sets import PredictionSets, fill_empty
+from coverset.core.sets import PredictionSets
 from coverset.io.sources import open_source
 from coverset.robust.certificate import Certificate
 from coverset.vision.loop import chunked, map_chunks
 from coverset.vision.network import Network
 from coverset.vision.preprocessing import as_float
 from coverset.vision.smoothing import Smoother
-from coverset.vision.voting import prepare
+from coverset.vision.voting import groups_of, smoother_for
 
 CONDITIONS = ("clean", "random", "attack")
 # All steps together can cross the allowed ball, and a little more.
@@ -26,11 +26,15 @@ _TRAVEL = 2.5
 
 @dataclass(frozen=True)
 class Stress:
-    """The `Evaluation` of plain and of certified sets under each condition: clean, random and attack."""
+    """The `Evaluation` of plain and of certified sets under each condition: clean, random and attack.
+
+    attacked: the certified sets under attack.
+    """
 
     plain: dict[str, Evaluation]
     certified: dict[str, Evaluation]
     skipped: dict[str, str]
+    attacked: PredictionSets = field(repr=False)
 
 
 class Attacker:
@@ -131,7 +135,8 @@ def stress(
     check_count("copies", copies)
     source = open_source(images, labels)
     truth = source.labels(cert.classes)
-    smoother, table_rows, members = prepare(cert, model, source, groups, image_bands, seed)
+    smoother = smoother_for(cert, model, source, image_bands, seed)
+    table_rows, members = groups_of(cert, source, groups)
 
     def work(chunk: Sequence[int]) -> list[np.ndarray]:
         if not (loaded := smoother.read(chunk)):
@@ -153,14 +158,15 @@ def stress(
         raise CoversetError("There is no image to stress that can be read.")
     rows, nodata, *columns = map(np.concatenate, zip(*parts, strict=True))
     smoother.reader.finish(nodata)
-    result = Stress({}, {}, smoother.reader.skipped)
-    own_groups = None if members is None else members[rows]
+    plain, certified, skipped = {}, {}, smoother.reader.skipped
+    known: dict[str, Any] = {"labels": truth[rows], "groups": None if members is None else members[rows]}
     for place, condition in enumerate(CONDITIONS):
-        outputs = Outputs(columns[place], kind=cert.plain.kind, labels=truth[rows], groups=own_groups)
-        result.plain[condition] = evaluate(cert.plain.predict(outputs))
+        plain[condition] = evaluate(
+            cert.plain.predict(Outputs(columns[place], kind=cert.plain.kind, **known))
+        )
         mask, top = columns[3 + 2 * place : 5 + 2 * place]
-        if not cert.plain.allow_empty:
-            fill_empty(mask, top)
-        sets = PredictionSets(mask, cert.classes, cert.guarantee, top, labels=truth[rows], groups=own_groups)
-        result.certified[condition] = evaluate(sets)
-    return result
+        sets = cert.as_sets(
+            mask, top, given_ids=np.array(source.ids, dtype=str)[rows], skipped=skipped, **known
+        )
+        certified[condition] = evaluate(sets)
+    return Stress(plain, certified, skipped, sets)

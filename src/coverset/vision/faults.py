@@ -8,6 +8,7 @@ import torch
 from coverset.core.errors import CoversetError, check_count
 from coverset.io.sources import Source
 from coverset.robust.threat import Noise, Threat
+from coverset.vision.devices import to_device
 from coverset.vision.network import Network
 from coverset.vision.preprocessing import as_float
 from coverset.vision.reading import Loaded
@@ -49,7 +50,7 @@ class Fault:
     def add_noise(self, images: torch.Tensor, levels: np.ndarray, generator: torch.Generator) -> torch.Tensor:
         """A noisy copy of `images`. `levels` is sigma, as (n or 1, chosen bands)."""
         noise = torch.randn(self.parameter_shape(images), generator=generator, device=images.device)
-        noise *= torch.tensor(levels, dtype=torch.float32, device=images.device)[:, :, None, None]
+        noise *= to_device(torch.tensor(levels, dtype=torch.float32), images.device)[:, :, None, None]
         return self.apply(images, noise)
 
 

@@ -88,7 +88,8 @@ def chunk_size(model: Network, reader: Reader) -> int:
     size = model.preprocessing.size
     if size is None:
         size = first.values.shape[1:] if (first := reader.first) else (1, 1)
-    return int(np.clip(model.batch_pixels // (size[0] * size[1]), 1, _LARGEST_CHUNK))
+    images = int(np.clip(model.batch_pixels // (size[0] * size[1]), 1, _LARGEST_CHUNK))
+    return 1 << images.bit_length() - 1 if model.on_gpu else images  # a GPU pads to a power of two
 
 
 def run_source(
@@ -110,11 +111,13 @@ def run_source(
         )
     if (journal or ENGINE.get()) and reader.first:
         # The chunks may all run elsewhere, and a model knows its precision only once it has run.
-        _run_chunk(model, reader, [reader.first.index], vae, None)
+        _judge(model, vae, _read(model, vae, reader, [reader.first.index], None))
     columns = collect(
-        lambda chunk: _run_chunk(model, reader, chunk, vae, change),
+        lambda chunk: _read(model, vae, reader, chunk, change),
+        lambda ready: _judge(model, vae, ready),
         reader,
         chunk_size(model, reader),
+        model.on_gpu,
         "Running the model",
         journal,
     )
@@ -143,10 +146,10 @@ def run_source(
         return replace(outputs, why_unlabelled=str(error))
 
 
-def _run_chunk(
-    model: Network, reader: Reader, chunk: Sequence[int], vae: Network | None, change: Change | None
-) -> Columns:
-    """Logits and signals of the images in `chunk` that can be read, with their "index"."""
+def _read(
+    model: Network, vae: Network | None, reader: Reader, chunk: Sequence[int], change: Change | None
+) -> Any:
+    """The readable images of `chunk`: their "index" and signals, and stacks of them for each network."""
     facts, resized, for_vae = [], [], []
     for image in reader.read(chunk):
         pixels = change(image) if change else image.values
@@ -155,16 +158,22 @@ def _run_chunk(
         if vae:
             for_vae.append(vae.fit_image(pixels))
     if not facts:
-        return {}
+        return None
     part = dict(
         zip(("index", "nodata", "digest", "shape"), map(np.array, zip(*facts, strict=True)), strict=True)
     )
-    found = [(*model.predict(stack), _band_statistics(stack)) for stack in _stacks(resized)]
-    part["logits"], embedding, part["bands"] = map(np.concatenate, zip(*found, strict=True))
+    stacks = _stacks(resized)
+    part["bands"] = np.concatenate([_band_statistics(stack) for stack in stacks])
+    return part, stacks, _stacks(for_vae)
+
+
+def _judge(model: Network, vae: Network | None, ready: Any) -> Columns:
+    part, stacks, for_vae = ready
+    part["logits"], embedding = map(np.concatenate, zip(*map(model.predict, stacks), strict=True))
     if embedding.shape[1]:
         part["embedding"] = as_stored(embedding)
     if vae:
-        part["reconstruction"] = np.concatenate([vae.predict(stack)[0][:, 0] for stack in _stacks(for_vae)])
+        part["reconstruction"] = np.concatenate([vae.predict(stack)[0][:, 0] for stack in for_vae])
     return part
 
 

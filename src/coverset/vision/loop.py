@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
@@ -14,6 +14,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from coverset.core.blocks import thread_count
 from coverset.io.journal import Journal
+from coverset.vision.processes import read_ahead, reader_count
 from coverset.vision.reading import Reader
 
 T = TypeVar("T")
@@ -39,9 +40,12 @@ def chunked(count: int, size: int) -> list[Sequence[int]]:
 
 
 def map_chunks(
-    work: Callable[[Sequence[int]], T], chunks: list[Sequence[int]], description: str
+    work: Callable[[Any], T],
+    chunks: list[Sequence[int]],
+    description: str,
+    inputs: Iterable[Any] | None = None,
 ) -> Iterator[T]:
-    """`work` on each chunk, in order and in this process, with a few chunks in flight.
+    """`work` on each chunk, or on its item of `inputs`: in order and in this process, with a few in flight.
 
     Each worker decodes its chunk and runs the network on it. Decoding so overlaps with the network, and
     no core waits at the end of each layer for another that is busy decoding.
@@ -51,20 +55,21 @@ def map_chunks(
     workers = min(threads, _MOST_WORKERS, len(chunks))
     with progress_bar(description, sum(map(len, chunks))) as advance:
 
-        def run(chunk: Sequence[int]) -> T:
+        def run(chunk: Sequence[int], given: Any) -> T:
             with torch.no_grad() if torch else nullcontext():
-                result = work(chunk)
+                result = work(given)
             advance(len(chunk))
             return result
 
+        inputs = chunks if inputs is None else inputs
         if workers < 2:
-            yield from map(run, chunks)
+            yield from map(run, chunks, inputs)
             return
         pool = ThreadPoolExecutor(workers, initializer=use_threads, initargs=(threads // workers,))
         waiting: deque[Future[T]] = deque()
         try:
-            for chunk in chunks:
-                waiting.append(pool.submit(run, chunk))
+            for chunk, given in zip(chunks, inputs, strict=True):
+                waiting.append(pool.submit(run, chunk, given))
                 if len(waiting) > 2 * workers:
                     yield waiting.popleft().result()
             while waiting:
@@ -94,20 +99,37 @@ def distribute(
 
 
 def collect(
-    work: Callable[[Sequence[int]], Columns],
+    read: Callable[[Sequence[int]], Any],
+    judge: Callable[[Any], Columns],
     reader: Reader,
     size: int,
+    on_gpu: bool,
     description: str,
     journal: Journal | None,
 ) -> Columns:
-    """The columns that `work` gives for all of the reader's images. Chunks in `journal` are not done again."""
+    """The columns of `judge(read(chunk))` for all of the reader's images. Only `judge` may use a GPU.
+
+    Chunks in `journal` are not done again.
+    """
+
+    def noted(chunk: Sequence[int]) -> tuple[Any, dict[str, Any]]:
+        return read(chunk), reader.notes(chunk)
+
+    def judged(given: tuple[Any, dict[str, Any]]) -> tuple[Columns, dict[str, Any]]:
+        return judge(given[0]) if given[0] else {}, given[1]
+
     chunks, done = chunked(len(reader.source), size), {}
     stamps = {chunk[0]: f"{size} {reader.source.stamp(chunk)}" for chunk in chunks} if journal else {}
     for chunk in chunks:
         if journal and (found := journal.get(chunk[0], stamps[chunk[0]])):
             done[chunk[0]] = found
     left = [chunk for chunk in chunks if chunk[0] not in done]
-    for number, result in distribute(lambda chunk: (work(chunk), reader.notes(chunk)), left, description):
+    results: Iterator[tuple[int, Any]]
+    if on_gpu and reader.source.in_files and not ENGINE.get() and (readers := reader_count(len(left))) > 1:
+        results = enumerate(map_chunks(judged, left, description, read_ahead(noted, left, readers)))
+    else:
+        results = distribute(lambda chunk: judged(noted(chunk)), left, description)
+    for number, result in results:
         start = left[number][0]
         done[start] = result
         if journal:

@@ -15,22 +15,12 @@ from torch import nn
 from coverset.core.errors import CoversetError, check_choice
 from coverset.core.provenance import ModelRecord
 from coverset.robust.threat import Noise
+from coverset.vision.devices import choose_device, has_bf16, to_device
 from coverset.vision.network import Network
 from coverset.vision.preprocessing import Preprocessing, as_float, by_shape
-from coverset.vision.runner import Runner, has_bf16
+from coverset.vision.runner import Runner
 
 PRECISIONS = ("auto", "float32", "bfloat16")
-
-
-def choose_device(device: str | torch.device | None) -> torch.device:
-    try:
-        chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        torch.empty(0, device=chosen)
-    except (RuntimeError, AssertionError):
-        raise CoversetError(
-            f"The device {device!r} is not available here. Leave it out, or use cpu."
-        ) from None
-    return chosen
 
 
 class Model(Network):
@@ -112,9 +102,8 @@ class Model(Network):
         return digest.hexdigest()
 
     @property
-    def batch_pixels(self) -> int:
-        """Pixels in one batch. On a CPU, small batches stay in cache."""
-        return (8 if self.device.type == "cpu" else 256) * 224 * 224
+    def on_gpu(self) -> bool:
+        return self.device.type != "cpu"
 
     def as_recorded(self, record: ModelRecord) -> "Model":
         """This model in the precision that `record` names, if it is the same model."""
@@ -179,15 +168,13 @@ class Model(Network):
         return torch.cat(logits), torch.cat(embeddings)
 
     def _forward(self, resized: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        if self.device.type == "cuda" and resized.is_cpu:
-            resized = resized.pin_memory()  # so that the copy need not wait for the GPU's last batch
-        batch = self.preprocessing.normalise(resized.to(self.device, non_blocking=self.device.type == "cuda"))
+        batch = self.preprocessing.normalise(to_device(resized, self.device))
         try:
             with self._lock:
                 if self._runner is None:
                     self._runner = self._make_runner(batch[:2].detach())
             # One batch at a time bounds a GPU's memory; on a CPU, each core runs its own.
-            with nullcontext() if self.device.type == "cpu" else self._lock:
+            with self._lock if self.on_gpu else nullcontext():
                 logits, embedding = self._runner(batch)
         except torch.OutOfMemoryError:
             raise

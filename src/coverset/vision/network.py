@@ -82,9 +82,13 @@ class Network:
         raise NotImplementedError
 
     @property
+    def on_gpu(self) -> bool:
+        return False
+
+    @property
     def batch_pixels(self) -> int:
         """Pixels in one batch. On a CPU, small batches stay in cache."""
-        return 8 * 224 * 224
+        return (256 if self.on_gpu else 8) * 224 * 224
 
     def fit_image(self, pixels: np.ndarray) -> np.ndarray:
         """One image (bands, h, w) at the network's size, with nodata filled in."""

@@ -124,13 +124,13 @@ class BetaVAE(nn.Module):
         mean, log_variance = self.posterior(self.encoder(tiles)[0]).float().chunk(2, dim=1)
         return mean, log_variance.clamp(-12, 6)
 
-    def negative_elbo(self, tiles: torch.Tensor, beta: float) -> torch.Tensor:
-        """Squared error plus beta times the KL divergence from the prior, for each value of the tiles."""
+    def loss_terms(self, tiles: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The squared error and the KL divergence from the prior, for each value of the tiles."""
         mean, log_variance = self._encode(tiles)
         sample = mean + torch.randn_like(mean) * (log_variance / 2).exp()
         error = (self.decoder(sample).float() - tiles).square().sum()
         divergence = (mean.square() + log_variance.exp() - 1 - log_variance).sum() / 2
-        return (error + beta * divergence) / tiles.numel()
+        return error / tiles.numel(), divergence / tiles.numel()
 
     def pad(self, images: torch.Tensor) -> torch.Tensor:
         """Repeat the edges until the sides are whole tiles."""

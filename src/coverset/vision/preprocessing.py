@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from coverset.vision.devices import to_device
 from coverset.vision.steps import Steps, centre
 
 
@@ -39,7 +40,7 @@ class Preprocessing(Steps):
 
     @staticmethod
     def _per_band(values: Sequence[float], like: torch.Tensor) -> torch.Tensor:
-        return torch.tensor(values, dtype=torch.float32, device=like.device).view(1, -1, 1, 1)
+        return to_device(torch.tensor(values, dtype=torch.float32).view(1, -1, 1, 1), like.device)
 
 
 def as_float(images: torch.Tensor) -> torch.Tensor:

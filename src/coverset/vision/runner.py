@@ -19,13 +19,6 @@ _WIDEST_EMBEDDING = 4096
 _local = threading.local()
 
 
-def has_bf16(device: torch.device) -> bool:
-    """Whether bf16 is faster than float32 here, and not merely emulated."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-
-
 def logits_of(result: Any) -> torch.Tensor:
     """The logits (n, classes) in what a module returns."""
     if isinstance(result, Mapping):
@@ -81,6 +74,9 @@ class Runner:
 
     def __call__(self, batch: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Logits (n, classes), and the last layer's input (n, features), which may have no features."""
+        if batch.is_cuda and (spare := _usual_size(len(batch)) - len(batch)):
+            logits, embedding = self(torch.cat([batch, batch[:spare]]))
+            return logits[: len(batch)], embedding[: len(batch)]
         _local.embedding = None
         with torch.autocast(batch.device.type, torch.bfloat16, enabled=self.bf16):
             logits = logits_of(self.module(batch.contiguous(memory_format=self.layout)))
@@ -91,6 +87,11 @@ class Runner:
         if embedding is None or len(embedding) != len(batch) or embedding[0].numel() > _WIDEST_EMBEDDING:
             return logits, logits[:, :0]
         return logits, embedding.flatten(1) if embedding.shape[2:].numel() == 1 else logits[:, :0]
+
+
+def _usual_size(images: int) -> int:
+    """The next power of two. cuDNN takes longer to plan for a new batch size than to run many batches."""
+    return 1 << (images - 1).bit_length()
 
 
 def _in_float32(forward: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:

@@ -1,15 +1,17 @@
 """Scores of noisy copies of images."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
 from coverset.core.errors import CoversetError
+from coverset.core.inputs import to_numpy
 from coverset.core.rows import Rows
-from coverset.core.scores import Score
 from coverset.robust.threat import Noise
 from coverset.robust.votes import Draw
+from coverset.vision.devices import to_device
 from coverset.vision.faults import Fault, Seeds
 from coverset.vision.inference import chunk_size
 from coverset.vision.loop import chunked, distribute, map_chunks
@@ -55,15 +57,18 @@ class Smoother:
         return self._seeds.generator(purpose, part, self.model.device)
 
     def drawer(self, pixels: Sequence[torch.Tensor], generator: torch.Generator) -> Draw:
-        on_device = [image.to(self.model.device) for image in pixels]
+        """Noise is drawn, and scores stay, on the model's device."""
+        alike = len({(image.shape, image.dtype) for image in pixels}) == 1
+        stacks = [torch.stack(list(pixels))] if alike and self.model.on_gpu else [x[None] for x in pixels]
+        on_device = [image for stack in stacks for image in to_device(stack, self.model.device)]
 
-        def draw(images: np.ndarray, copies: int) -> np.ndarray:
+        def draw(images: np.ndarray, copies: int) -> Any:
             logits = self.model.run_changed(
                 [on_device[place] for place in images.tolist() for _ in range(copies)],
                 lambda stack, _: self.fault.add_noise(stack, self.levels, generator),
             )
-            scores = Score().of_all(Rows(logits.cpu().numpy(), self.kind), seed=0)
-            return scores.reshape(len(images), copies, -1)
+            rows = Rows(logits if self.model.device.type == "cuda" else logits.cpu().numpy(), self.kind)
+            return rows.surprise(rows.values).reshape(len(images), copies, -1)
 
         return draw
 
@@ -80,7 +85,9 @@ class Smoother:
                 )
             draw = self.drawer([image.pixels for image in images], self.generator(purpose, places[0]))
             scores = draw(np.arange(len(images)), copies)
-            return scores if labels is None else scores[np.arange(len(images)), :, labels[list(places)]]
+            if labels is not None:
+                scores = scores[np.arange(len(images)), :, labels[list(places)]]
+            return to_numpy(scores, "scores")
 
         chunks = chunked(len(indices), self.chunk_size(copies))
         # Trials on a few images, which keep every class's score, are not worth starting workers for.

@@ -1,14 +1,15 @@
-"""`sweep`: coverage and set size over radius and sigma."""
+"""Coverage and set size over radius and sigma."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from coverset.core.errors import CoversetError, check_count, check_positive
+from coverset.core.errors import CoversetError, CoversetWarning, check_count, check_positive
 from coverset.core.partition import divide
-from coverset.core.sets import fill_empty
+from coverset.core.sets import PredictionSets, fill_empty
 from coverset.core.threshold import check_alpha
 from coverset.io.sources import open_source
 from coverset.robust.methods import Rule, replay
@@ -16,8 +17,10 @@ from coverset.robust.threat import Threat
 from coverset.robust.tuning import true_scores
 from coverset.vision.network import Network
 from coverset.vision.survey import check_threat, survey
+from coverset.vision.voting import smoother_for
 
 _TESTED_SHARE = 0.25
+_SAMPLED_PASSES, _FEWEST_SAMPLED, _FACTORS = 1000, 16, (0, 0.5, 1, 1.5, 2)
 
 
 @dataclass(frozen=True)
@@ -86,4 +89,32 @@ def sweep(
             points.append(
                 SweepPoint(each.largest, sigma, float(rho.max()), *np.mean(results, axis=0).tolist())
             )
+    return points
+
+
+def size_by_radius(
+    sets: PredictionSets, model: Network, images: Any, *, image_bands: Any = None, seed: int | None = 0
+) -> list[SweepPoint]:
+    """What certified `sets` of `images` would be at radii from 0 to twice their own, with the same noise.
+
+    It is measured on a random sample of the images, in about 1,000 passes. Without labels, coverage is NaN.
+    """
+    if (cert := sets.certificate) is None or not len(sets):
+        raise CoversetError("size_by_radius needs certified sets, and at least one.")
+    source, plain = open_source(images), cert.plain
+    smoother, place_of = smoother_for(cert, model, source, image_bands, seed), source.places(sets.ids)
+    count = max(_FEWEST_SAMPLED, _SAMPLED_PASSES // cert.rule.passes)
+    rows = np.random.default_rng(seed).permutation(len(sets))[:count]
+    scores = smoother.scores(place_of[rows], cert.rule.passes, "Sampling")
+    with warnings.catch_warnings(action="ignore", category=CoversetWarning):  # prediction gave it already
+        found = plain.partition.rows_for(None, sets.groups, len(sets))
+    table_rows, points = np.zeros_like(rows) if found is None else found[rows], []
+    for factor in _FACTORS:
+        rho = factor * cert.rho
+        rule = cert.rule.fit(cert.scores, plain.labels, plain.partition, plain.cells, rho, cert.alpha)
+        mask, top, passes = rule.decide(replay(scores), table_rows)
+        mask = cert.as_sets(mask, top).mask
+        coverage = np.nan if sets.labels is None else mask[np.arange(len(rows)), sets.labels[rows]].mean()
+        means = (np.max(cert.sigma), rho.max(), coverage, mask.sum() / len(rows), passes.mean())
+        points.append(SweepPoint(factor * cert.threat.largest, *map(float, means)))
     return points

@@ -17,10 +17,10 @@ from coverset.io.atomic import PathLike, check_writable
 from coverset.io.sources import natural_order
 from coverset.robust.threat import Noise
 from coverset.vision import networks, weights
+from coverset.vision.devices import choose_device, has_bf16
 from coverset.vision.faults import Fault
 from coverset.vision.loop import progress_bar
-from coverset.vision.model import Model, choose_device
-from coverset.vision.runner import has_bf16
+from coverset.vision.model import Model
 from coverset.vision.training_set import TrainingSet
 
 # These images get a weaker noise, so that the model also serves clean images and smaller sigmas.
@@ -69,7 +69,7 @@ def train(
         raise CoversetError(f"The architecture is timm:NAME or {networks.SMALL}, not {architecture!r}.")
     check_choice("augmentation", augment, ("flip", "overhead", "none"))
     _check_schedule(output, epochs, batch_size, learning_rate, seed)
-    data = TrainingSet(images, labels, bands, image_bands, scale, size)
+    data = TrainingSet(images, labels, bands, image_bands, scale, size, choose_device(device))
     given = set(data.source.raw_labels())
     classes = Classes(sorted(given, key=lambda label: natural_order(str(label))))
     if any(name == "" or "|" in name for name in classes):
@@ -79,7 +79,7 @@ def train(
     truth = torch.from_numpy(classes.encode(data.source.raw_labels(), len(data.source)))
     fault = Fault(noise, data.steps.bands, len(data.steps.mean)) if noise else None
     levels = noise.levels(len(fault.bands)) if noise and fault else np.zeros(0)
-    rng, generator = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
+    rng, generator = np.random.default_rng(seed), torch.Generator(data.device).manual_seed(seed)
     data.survey()
 
     def change(stack: torch.Tensor) -> torch.Tensor:
@@ -105,7 +105,6 @@ def train(
         (epochs, batch_size, learning_rate, True),
         output,
         seed,
-        device,
         report,
     )
 
@@ -144,11 +143,11 @@ def train_vae(
         name: value for name, value in asked.items() if value is not None
     }
     _check_schedule(output, recipe.get("epochs", 1), recipe["batch_size"], recipe["learning_rate"], seed)
-    data = TrainingSet(images, None, bands, image_bands, scale, recipe.get("size"))
+    data = TrainingSet(images, None, bands, image_bands, scale, recipe.get("size"), choose_device(device))
     data.survey()
     stride = 32 if preset == "paper" else 8
     tile = min(recipe["tile"], math.ceil(min(data.steps.size) / stride) * stride)
-    generator = torch.Generator().manual_seed(seed)
+    generator = torch.Generator(data.device).manual_seed(seed)
 
     def crops(rows: np.ndarray) -> tuple[torch.Tensor]:
         def crop(stack: torch.Tensor) -> torch.Tensor:
@@ -156,7 +155,9 @@ def train_vae(
 
         batch = data.batch(rows, crop)
         top, left = (
-            torch.randint(max(1, side - tile + 1), (len(rows),), generator=generator)
+            torch.randint(
+                max(1, side - tile + 1), (len(rows),), generator=generator, device=data.device
+            ).tolist()
             for side in batch.shape[2:]
         )
         return (
@@ -165,6 +166,10 @@ def train_vae(
             ),
         )
 
+    def negative_elbo(module: networks.BetaVAE, batch: torch.Tensor) -> torch.Tensor:
+        error, divergence = module.loss_terms(module.pad(batch))
+        return error + beta * divergence
+
     architecture = {"resnet": "resnet50", "vit": "vit-base"}[encoder] if preset == "paper" else encoder
     if "epochs" not in recipe:
         recipe["epochs"] = min(100, math.ceil(recipe["tiles"] / len(data.rows)))
@@ -172,11 +177,10 @@ def train_vae(
         data,
         {"role": "vae", "architecture": architecture, "tile": tile, "beta": beta},
         crops,
-        lambda module, batch: module.negative_elbo(module.pad(batch), beta),
+        negative_elbo,
         (recipe["epochs"], recipe["batch_size"], recipe["learning_rate"], preset != "paper"),
         output,
         seed,
-        device,
         report,
     )
 
@@ -198,7 +202,7 @@ def _augment(stack: torch.Tensor, augment: str, generator: torch.Generator) -> t
     if augment == "overhead":
         turns += [lambda x: x.flip(2)] + [lambda x: x.mT] * (stack.shape[2] == stack.shape[3])
     for turn in turns:
-        chosen = torch.rand(len(stack), generator=generator) < 0.5
+        chosen = torch.rand(len(stack), generator=generator, device=stack.device) < 0.5
         stack[chosen] = turn(stack[chosen])
     return stack
 
@@ -219,7 +223,6 @@ def _fit(
     schedule: tuple[int, int, float | None, bool],
     output: PathLike | None,
     seed: int,
-    device_name: str | None,
     report: Report | None,
 ) -> Model:
     """The training loop: AdamW, with a warm-up and a cosine decay unless the rate is to be constant."""
@@ -227,7 +230,7 @@ def _fit(
     if len(data.rows) < 2:
         raise CoversetError("Training needs at least two images.")
     about["preprocessing"] = asdict(data.steps)
-    device, rng = choose_device(device_name), np.random.default_rng([seed, 1])
+    device, rng = data.device, np.random.default_rng([seed, 1])
     # Batches of nearly equal size: a last batch of one image would break batch norm.
     per_epoch = max(1, len(data.rows) // batch_size)
     steps = epochs * per_epoch

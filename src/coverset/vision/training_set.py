@@ -9,6 +9,7 @@ import torch
 
 from coverset.core.errors import CoversetError
 from coverset.io.sources import open_source
+from coverset.vision.devices import to_device
 from coverset.vision.loop import chunked, map_chunks
 from coverset.vision.preprocessing import Preprocessing, as_float, by_shape
 from coverset.vision.reading import Reader
@@ -22,9 +23,16 @@ class TrainingSet:
     """Images that were read once for their statistics, and are kept in memory as far as they fit."""
 
     def __init__(
-        self, images: Any, labels: Any, bands: Any, image_bands: Any, scale: float, size: Any
+        self,
+        images: Any,
+        labels: Any,
+        bands: Any,
+        image_bands: Any,
+        scale: float,
+        size: Any,
+        device: torch.device,
     ) -> None:
-        self.source = open_source(images, labels)
+        self.source, self.device = open_source(images, labels), device
         steps = Preprocessing(bands=bands, scale=scale, fit="squash")
         probe = Reader(self.source, steps, steps.band_count, image_bands)
         if (first := probe.first) is None:
@@ -66,13 +74,15 @@ class TrainingSet:
         self.steps = replace(self.steps, mean=mean, std=std, value_range=self._reader.value_range)
 
     def batch(self, rows: np.ndarray, change: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
-        """The network's input for these images, each changed at its own size first."""
+        """The network's input for these images, each changed at its own size first, on the device."""
         fresh = {
             image.index: image.pixels
             for image in self._reader.read([r for r in rows if r not in self._cache])
         }
         images = [self._cache[row] if row in self._cache else fresh[row] for row in rows]
         (resized,) = by_shape(
-            images, lambda stack, _: (as_float(self.steps.resize(change(stack))),), _STACK_PIXELS
+            images,
+            lambda stack, _: (as_float(self.steps.resize(change(to_device(stack, self.device)))),),
+            _STACK_PIXELS,
         )
         return self.steps.normalise(resized)

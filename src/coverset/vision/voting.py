@@ -1,6 +1,5 @@
 """Prediction with a certificate."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,28 +8,32 @@ from coverset.core.errors import CoversetError
 from coverset.core.inputs import as_names
 from coverset.core.outputs import check_same_classes
 from coverset.core.provenance import check_same_units
-from coverset.core.sets import PredictionSets, fill_empty
+from coverset.core.sets import PredictionSets
 from coverset.io.journal import Journal
 from coverset.io.sources import Source, open_source
 from coverset.robust.certificate import Certificate
 from coverset.vision.faults import Seeds
 from coverset.vision.loop import Columns, collect
 from coverset.vision.network import Network, check_model
-from coverset.vision.reading import Reader
+from coverset.vision.reading import Loaded, Reader
 from coverset.vision.smoothing import Smoother
 
 
-def prepare(
-    cert: Certificate, model: Network, source: Source, groups: Any, image_bands: Any, seed: int | None
-) -> tuple[Smoother, np.ndarray, np.ndarray | None]:
-    """A smoother as at calibration, each image's row of the thresholds, and its group."""
+def smoother_for(
+    cert: Certificate, model: Network, source: Source, image_bands: Any, seed: int | None
+) -> Smoother:
+    """A smoother as at calibration."""
     model = check_model(model).in_torch().as_recorded(cert.model)
     if model.classes:
         check_same_classes(cert.classes, model.classes)
-    table_rows = cert.plain.partition.rows_for(groups, source.groups, len(source))
     reader = Reader(source, model.preprocessing, model.likely_band_count, image_bands)
+    return Smoother(model, reader, cert.noise, cert.band_count, cert.plain.kind, Seeds(seed))
+
+
+def groups_of(cert: Certificate, source: Source, groups: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each image's row of the thresholds, and its group."""
+    table_rows = cert.plain.partition.rows_for(groups, source.groups, len(source))
     return (
-        Smoother(model, reader, cert.noise, cert.band_count, cert.plain.kind, Seeds(seed)),
         np.zeros(len(source), dtype=np.int64) if table_rows is None else table_rows,
         source.groups if groups is None else as_names(groups, len(source), "groups"),
     )
@@ -46,7 +49,8 @@ def predict(
     journal: Journal | None,
 ) -> PredictionSets:
     source = open_source(images)
-    smoother, table_rows, members = prepare(cert, model, source, groups, image_bands, seed)
+    smoother = smoother_for(cert, model, source, image_bands, seed)
+    table_rows, members = groups_of(cert, source, groups)
     reader, rule = smoother.reader, cert.rule
     if journal:
         tables = (
@@ -66,15 +70,16 @@ def predict(
             seed=seed,
         )
 
-    def work(chunk: Sequence[int]) -> Columns:
-        if not (loaded := smoother.read(chunk)):
-            return {}
+    def judge(loaded: list[Loaded]) -> Columns:
         rows = np.array([image.index for image in loaded])
-        draw = smoother.drawer([image.pixels for image in loaded], smoother.generator("Voting", chunk[0]))
+        draw = smoother.drawer(
+            [image.pixels for image in loaded], smoother.generator("Voting", loaded[0].index)
+        )
         decided = dict(zip(("mask", "top", "passes"), rule.decide(draw, table_rows[rows]), strict=True))
         return decided | {"index": rows, "nodata": np.array([image.nodata for image in loaded])}
 
-    found = collect(work, reader, smoother.chunk_size(rule.lead or rule.draws), "Voting", journal)
+    size = smoother.chunk_size(rule.lead or rule.draws)
+    found = collect(smoother.read, judge, reader, size, smoother.model.on_gpu, "Voting", journal)
     done, top, passes, nodata = (
         found.get(name, np.zeros(0, dtype=int)) for name in ("index", "top", "passes", "nodata")
     )
@@ -86,16 +91,12 @@ def predict(
         reach = cert.threat.largest * (cert.threat.kind != "gain")
         if not max(map(abs, (low, high))) < max(map(abs, reader.value_range)) <= max(-low, high) + reach:
             check_same_units((low, high), reader.value_range, "the calibration images held")
-    if not cert.plain.allow_empty:
-        fill_empty(mask, top)
     try:
         labels = source.labels(cert.classes)[done]
     except CoversetError:  # new images need no labels
         labels = None
-    return PredictionSets(
+    return cert.as_sets(
         mask,
-        cert.classes,
-        cert.guarantee,
         top,
         given_ids=np.array(source.ids, dtype=str)[done],
         labels=labels,
@@ -103,5 +104,4 @@ def predict(
         passes=passes,
         nodata=nodata,
         skipped=reader.skipped,
-        calibration_images=len(cert.scores),
     )

@@ -1,0 +1,152 @@
+"""The sections that reports are made of."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from coverset.core.errors import listing
+from coverset.core.metrics import Evaluation, Summary
+from coverset.core.sets import PredictionSets
+from coverset.report import plot
+from coverset.report.answers import explain_shift
+from coverset.report.maps import Layers, draw_layer
+from coverset.report.page import Card, Chart, Section, Table
+from coverset.shift.confidence import top_surprise
+
+_MOST_SIGNALS, _MOST_CARDS, _MOST_NAMES = 4, 12, 5
+_FEW_IMAGES = 10
+
+
+def rows_height(rows: int) -> float:
+    return 1.0 + 0.24 * max(rows, 4)
+
+
+def _table(what: str, summaries: Mapping[str, Summary], sized: bool = True) -> Table:
+    rows = [
+        [name, s.images, s.coverage, "{:.2f} to {:.2f}".format(*s.interval), *[f"{s.mean_size:.2f}"] * sized]
+        for name, s in summaries.items()
+    ]
+    return Table([what, "images", "coverage", "95% interval", *["size"] * sized], rows)
+
+
+def coverage(found: Evaluation, when: str = "") -> list[Section]:
+    sections = []
+    for by, summaries in (("class", found.per_class), ("group", found.per_group)):
+        if not summaries:
+            continue
+        short = found.short(by)
+        text = [f"Coverage falls short, beyond chance, for {listing(short) if short else f'no {by}'}."]
+        if np.median([summary.images for summary in summaries.values()]) < _FEW_IMAGES:
+            text.append(f"Most have under {_FEW_IMAGES} labelled images, which says little of any one.")
+        if len(summaries) > plot.MOST_CLASSES:
+            text.append(
+                f"The figure shows the {plot.MOST_CLASSES} of {len(summaries):,} whose intervals end lowest."
+            )
+        if f"each {by}" not in found.guarantee.scope:
+            text.append(f"The promise is not made for each {by}: calibrate by {by} for that.")
+        chart = Chart(
+            f"Coverage of each {by} against the target",
+            lambda ax, by=by: plot.coverage(found, by=by, ax=ax),  # type: ignore[misc]
+            rows_height(min(len(summaries), plot.MOST_CLASSES)),
+        )
+        worst_first = dict(sorted(summaries.items(), key=lambda item: (item[1].coverage, -item[1].images)))
+        sections.append(Section(f"Coverage by {by}{when}", text, [chart], [_table(by, worst_first)]))
+    return sections
+
+
+def sizes(values: np.ndarray, found: Evaluation | None = None, when: str = "") -> Section:
+    text = [f"{np.mean(values == 1):.0%} of the sets have one class, and the largest has {values.max():,}."]
+    text.append("A larger set says that the model cannot tell its classes apart on that image.")
+    return Section(
+        f"Set sizes{when}",
+        text,
+        [Chart("The share of sets of each size", lambda ax: plot.sizes(values, ax=ax))],
+        [_table("set size", found.by_size, sized=False)] if found else [],
+    )
+
+
+def shift(sets: PredictionSets, found: dict[str, Any]) -> list[Section]:
+    if not (signals := plot.signals_of(sets)):
+        return []
+    order = dict.fromkeys(["confidence", *found.get("moved", ()), *signals])
+    charts = [
+        Chart(
+            f"The {name} of the new images and of the calibration images",
+            partial(plot.draw_signal, name=name, before=signals[name][0], after=signals[name][1]),
+            2.3,
+        )
+        for name in [name for name in order if name in signals][:_MOST_SIGNALS]
+    ]
+    return [Section("These images against the calibration's", explain_shift(found), charts)]
+
+
+def radius(points: Sequence[Any], chosen: float) -> Section:
+    text = [
+        "What another radius would cost, with the same noise and calibration images.",
+        "It is measured on a sample of these images, as they were given.",
+        "If you choose a radius from it, certify again.",
+    ]
+    table = Table(["radius", "mean size"], [[f"{p.radius:.3g}", f"{p.mean_size:.2f}"] for p in points])
+    chart = Chart("Mean set size against the radius", lambda ax: plot.radius(points, chosen=chosen, ax=ax))
+    return Section("Size against radius", text, [chart], [table])
+
+
+def scene(layers: Layers) -> Section:
+    height = 1.6 + 4.3 * float(np.clip(layers.top.shape[0] / layers.top.shape[1], 0.2, 1.3))
+    charts = [
+        Chart(f"A map of the {what}", partial(draw_layer, layers=layers, layer=layer), height)
+        for layer, what in (("top", "top class"), ("size", "set size"))
+    ]
+    return Section(
+        "The map", ["Where a set has one class, the top class is the answer. White is nodata."], charts
+    )
+
+
+def examples(
+    sets: PredictionSets, picture_of: Callable[[int], bytes | None], when: str = ""
+) -> list[Section]:
+    """The least certain images, and the misses. `picture_of` gives a JPEG or None for a row."""
+    counts, ids, truth = sets.sizes, sets.ids, sets.labels
+    doubt = np.zeros(len(sets))
+    if sets.outputs is not None and sets.calibration is not None:
+        doubt = top_surprise(sets.outputs, sets.calibration.kind)[1]
+
+    def names(mask: np.ndarray, top: int) -> str:
+        kept = sorted(np.flatnonzero(mask).tolist(), key=lambda index: index != top)
+        return listing((sets.classes[index] for index in kept), _MOST_NAMES) or "empty"
+
+    def cards(rows: np.ndarray) -> list[Card]:
+        return [
+            Card(
+                ids[row],
+                names(sets.mask[row], sets.top[row]),
+                None
+                if truth is None
+                else sets.classes[truth[row]]
+                if truth.ndim == 1
+                else names(truth[row], -1),
+                picture_of(row),
+            )
+            for row in rows[:_MOST_CARDS]
+        ]
+
+    order = np.lexsort((doubt, np.where(counts == 0, len(sets.classes), counts)))
+    text = ["The largest sets, each with its likeliest class first. Look at these images first."]
+    sections = [Section(f"The least certain images{when}", text, cards=cards(order[::-1]))]
+    if truth is not None:
+        missed = (
+            ~sets.mask[np.arange(len(sets)), truth] if truth.ndim == 1 else (truth & ~sets.mask).any(axis=1)
+        )
+        text = [f"{missed.sum():,} of {len(sets):,} sets lack a true class."]
+        text += ["The surest come first. A sure miss may be a wrong label."] * bool(missed.any())
+        sections.append(Section(f"The misses{when}", text, cards=cards(order[missed[order]])))
+    return sections
+
+
+def skipped(reasons: Mapping[str, str]) -> list[Section]:
+    table = Table(["image", "reason"], list(reasons.items()))
+    return [Section("Images without a set", [f"{len(reasons):,} could not be used."], tables=[table])] * bool(
+        reasons
+    )
