@@ -23,7 +23,7 @@ CLASSES = ("agricultural", "airplane", "baseballdiamond", "beach", "buildings")
 PERTURBED = np.array([True, True, False, False, True])
 DELTAS, SIGMAS = (0, 0.125, 0.25, 0.5), (0.0625, 0.125, 0.25, 0.5, 1.0, 2.0)
 METHODS = {"class-conditional RSCP": "rscp", "global RSCP": "rscp-global", "vote certificate": "votes"}
-ALPHA, SPLITS, TRAINING, CALIBRATION = 0.1, 200, 40, 40
+ALPHA, SPLITS, TRAINING, CALIBRATION = 0.1, 1000, 40, 40
 
 
 def by_class(labels, count, rng):

@@ -46,6 +46,10 @@ def crepes(old, labels, new, by_class):
     return np.hstack(columns).astype(bool)
 
 
+def crepes_lac(old, labels, new):
+    return crepes(1 - old, labels, 1 - new, by_class=False)
+
+
 def puncc(name, old, labels, new, **options):
     from deel.puncc import classification
     from deel.puncc.api.prediction import IdPredictor

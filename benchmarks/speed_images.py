@@ -106,7 +106,7 @@ def precision():
     ):
         sizes = []
         for kind in ("bfloat16", "float32"):
-            if name == "eurosat_rgb":  # with no set of one class forced, so that a difference shows
+            if name == "eurosat_rgb":
                 model, (_, _, photos, labels) = model_for(name, "none"), images_of(name)
                 model = cs.load_model(model.source, precision=kind)
             else:

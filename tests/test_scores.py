@@ -32,6 +32,21 @@ def test_every_route_gives_the_same_score_to_the_bit(score, classes, spread, tie
         assert np.array_equal(mask, everything <= limits)
 
 
+@pytest.mark.parametrize("score", SCORES, ids=lambda score: score.name)
+@pytest.mark.parametrize("probabilities", [False, True])
+def test_the_shortcuts_for_many_classes_change_no_set(score, probabilities):
+    logits, labels = classified(90, 1500)
+    logits *= np.resize([0.1, 1, 2, 30], (90, 1))  # sets of every length, and denormal and zero probabilities
+    logits[::5] = logits[::5].round()
+    rows = Rows(softmax(logits), "probabilities") if probabilities else Rows(logits, "logits")
+    everything = score.of_all(rows, 3)
+    for edge in (everything[np.arange(90), labels][:, None], everything[:, :1], everything[3:4]):
+        for limits in (edge, np.nextafter(edge, -np.inf), edge[:1, :1], np.array([[np.inf]]), -edge):
+            mask = np.empty(logits.shape, dtype=bool)
+            score.within(rows, limits, 3, mask)
+            assert np.array_equal(mask, everything <= limits)
+
+
 @pytest.mark.parametrize(
     ("score", "expected"),
     [

@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-_BLOCK_VALUES = 1 << 18
+# Smaller blocks lose more to handing the interpreter lock over than they gain from the cache.
+_BLOCK_VALUES, _BLOCK_ROWS = 1 << 20, 1 << 15
 # NumPy holds the interpreter lock between calls, so further threads would only queue.
 _MOST_THREADS = 8
 
@@ -16,9 +17,9 @@ def thread_count() -> int:
 
 def for_each_block(work: Callable[[slice], None], rows: int, columns: int) -> None:
     """Call `work` on slices that cover `rows`. If any fail, the first one's error is raised."""
-    step = max(1, _BLOCK_VALUES // max(columns, 8))
+    step = max(1, min(_BLOCK_ROWS, _BLOCK_VALUES // max(columns, 1)))
     blocks = [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
-    if len(blocks) < 3:
+    if len(blocks) < 2:
         for block in blocks:
             work(block)
         return

@@ -15,6 +15,7 @@ from coverset.core.inputs import library_of, to_numpy
 # Room for probabilities kept in bfloat16 or rounded to two decimals.
 _SUM_TOLERANCE = 0.03
 _HASHED_COLUMNS = 16
+_WORTH_SCREENING = 20_000
 # Fewer independent logits than this may all lie in 0..1 by chance.
 ENOUGH_TO_TELL = 50
 
@@ -80,6 +81,16 @@ class Rows:
                 f"least value is {values[row].min():.4g}. Give logits or probabilities throughout."
             )
 
+    def __getitem__(self, chosen: np.ndarray) -> "Rows":
+        return Rows(self.values[chosen], "logits" if self.from_logits else "probabilities")
+
+    def likeliest(self, count: int) -> np.ndarray:
+        """Each row's largest values (r, count), in falling order."""
+        values = self.values
+        if 2 * count <= values.shape[1]:
+            values = np.partition(values, -count, axis=1)[:, -count:]
+        return np.ascontiguousarray(np.sort(values, axis=1)[:, : -count - 1 : -1])
+
     @property
     def doubt(self) -> np.ndarray:
         """-log of the top probability (r,)."""
@@ -96,6 +107,21 @@ class Rows:
         gap = self.peak - values
         gap += self._xp.log1p(self._rest)
         return gap
+
+    def surprise_within(self, limits: np.ndarray, out: np.ndarray) -> None:
+        """Write `surprise <= limits` to `out`. `limits` is (r or 1, classes or 1)."""
+        limits = limits.astype(np.float32)
+        if self.from_logits or self.values.size < max(_WORTH_SCREENING, 8 * limits.size):
+            np.less_equal(self.surprise(self.values), limits, out=out)
+            return
+        # Logarithms are the slow part, and only a probability within rounding of exp(-limit) needs one.
+        slack = 1e-6 * (1 + np.minimum(np.abs(limits, dtype=np.float64), 200))
+        low, high = (np.exp(np.minimum(side - limits, 1)).astype(np.float32) for side in (-slack, slack))
+        np.greater(self.values, high, out=out)
+        possible = self.values >= low
+        if np.count_nonzero(possible) > np.count_nonzero(out):
+            near = np.divmod(np.flatnonzero(possible != out), out.shape[1])
+            out[near] = self.surprise(self.values[near]) <= np.broadcast_to(limits, out.shape)[near]
 
     def probability(self, values: np.ndarray, scale: float = 1.0) -> np.ndarray:
         """`scale` times p of `values` (r, any), which are taken from these rows."""

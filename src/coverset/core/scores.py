@@ -32,6 +32,7 @@ _BY_RANK = ("aps", "raps", "saps", "topk", "naive")
 _UNITS = 2.0**52
 # Added past a class's rank cap. Being finite, it lets a threshold pass the cap when coverage needs that.
 _PAST_CAP = 1e6
+_FEWEST_RANKS = 128
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ class Score:
         likelier = rows.values > own
         mass = _units(rows, rows.values)
         mass *= likelier
-        above = mass.sum(axis=1, keepdims=True, dtype=np.float64)
+        above = np.einsum("ij->i", mass, dtype=np.float64)[:, None]
         place = (
             likelier.view(np.uint8).sum(axis=1, keepdims=True, dtype=np.int32) if self.name != "aps" else 0
         )
@@ -170,21 +171,32 @@ class Score:
         """Write `score <= limits` to `out`. `limits` is (r or 1, classes or 1)."""
         if self._quick and limits.shape[1] == 1:
             np.greater_equal(rows.values, self._least_kept(rows, limits, seed), out=out)
+        elif self.name == "lac" and self.rank_caps is None:
+            rows.surprise_within(limits, out)
         else:
             scores = self.of_all(rows, seed)
             np.less_equal(scores, limits.astype(scores.dtype, copy=False), out=out)
 
     def _least_kept(self, rows: Rows, limits: np.ndarray, seed: int) -> np.ndarray:
-        """The lowest output (r, 1) that one limit a row admits.
+        """The lowest output (r, 1) that one limit a row admits."""
+        reach = rows.values.shape[1]
+        if self.penalty:  # past some rank, the penalty alone passes every limit
+            reach = int(min(reach, (self.free_ranks or 0) + 2 + max(0, limits.max()) / self.penalty))
+        # Most sets end early, and only the others need the whole row sorted.
+        depth = reach if reach < 2 * _FEWEST_RANKS else max(_FEWEST_RANKS, reach // 8)
+        least, kept = self._last_passing(rows, rows.likeliest(depth), limits, seed)
+        if depth < reach and (long := np.flatnonzero(kept == depth)).size:
+            some, limits = rows[long], np.broadcast_to(limits, least.shape)[long]
+            least[long] = self._last_passing(some, some.likeliest(reach), limits, seed)[0]
+        return least
+
+    def _last_passing(
+        self, rows: Rows, ranked: np.ndarray, limits: np.ndarray, seed: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The last (r, 1) of each row's `ranked` outputs that passes, and how many do (r,).
 
         Scores rise with rank, so it is found by scoring every `step`-th rank and then one stretch of ranks.
         """
-        ranked = -rows.values
-        ranked.sort(axis=1)
-        if self.penalty:  # past some rank, the penalty alone passes every limit
-            reach = (self.free_ranks or 0) + 2 + max(0, limits.max()) / self.penalty
-            ranked = ranked[:, : int(min(reach, ranked.shape[1]))]
-        ranked = -ranked
         mass, share, width = _units(rows, ranked), self._share(rows, seed), ranked.shape[1]
         step = math.isqrt(width)
 
@@ -197,8 +209,9 @@ class Score:
         places = (stretch * step)[:, None] + np.arange(step)
         own = mass.take(np.minimum(places, width - 1) + rows.index[:, None] * width)
         above = before[rows.index, stretch][:, None] + np.cumsum(own, axis=1, dtype=np.float64) - own
-        kept = ((self._ranked(rows, above, own, places, share) <= limits) & (places < width)).sum(axis=1)
-        return np.where(kept > 0, ranked[rows.index, places[:, 0] + kept - 1], np.inf)[:, None]
+        passed = (self._ranked(rows, above, own, places, share) <= limits) & (places < width)
+        kept = places[:, 0] + passed.sum(axis=1)
+        return np.where(kept > 0, ranked[rows.index, kept - 1], np.inf)[:, None], kept
 
     def _share(self, rows: Rows, seed: int) -> np.ndarray:
         """U (r, 1): how much of its own mass or rank counts against a class."""

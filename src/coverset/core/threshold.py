@@ -72,7 +72,8 @@ class Cells:
             return
         order = np.argsort(scores)
         if cells is not None:
-            order = order[np.argsort(cells[order], kind="stable")]
+            narrow = cells.astype(np.min_scalar_type(cells.max(initial=0)))  # 16 bits get a radix sort
+            order = order[np.argsort(narrow[order], kind="stable")]
             present, starts = np.unique(cells[order], return_index=True)
             edges = [*starts.tolist(), len(scores)]
             self.spans = dict(zip(present.tolist(), map(slice, edges, edges[1:]), strict=True))

@@ -91,12 +91,15 @@ class Journal:
                 )
             database.executemany("REPLACE INTO job VALUES (?, ?)", digests.items())
 
-    def get(self, start: int, stamp: str) -> tuple[dict[str, np.ndarray], dict[str, Any]] | None:
-        """The chunk that begins at `start`, unless it is unfinished or its images have changed."""
+    def finished(self, stamps: dict[int, str]) -> set[int]:
+        """The starts of the chunks that are done, and whose images still have these stamps."""
         with self._open() as database:
-            query = "SELECT arrays, notes FROM chunks WHERE start = ? AND stamp = ?"
-            if (row := database.execute(query, (start, _digest(stamp))).fetchone()) is None:
-                return None
+            saved = dict(database.execute("SELECT start, stamp FROM chunks"))
+        return {start for start in saved.keys() & stamps.keys() if saved[start] == _digest(stamps[start])}
+
+    def get(self, start: int) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        with self._open() as database:
+            row = database.execute("SELECT arrays, notes FROM chunks WHERE start = ?", (start,)).fetchone()
             self.resumed += 1
             return dict(np.load(io.BytesIO(row[0]), allow_pickle=False)), json.loads(row[1])
 

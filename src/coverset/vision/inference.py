@@ -12,8 +12,9 @@ from coverset.core.outputs import Outputs
 from coverset.core.provenance import Assumption
 from coverset.io.journal import Journal
 from coverset.io.sources import Source, open_source
+from coverset.io.spool import Columns
 from coverset.robust.threat import Noise
-from coverset.vision.loop import ENGINE, Columns, collect
+from coverset.vision.loop import ENGINE, collect
 from coverset.vision.network import Network, check_model
 from coverset.vision.reading import Loaded, Reader
 from coverset.vision.steps import in_own_units

@@ -8,17 +8,16 @@ from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-import numpy as np
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from coverset.core.blocks import thread_count
 from coverset.io.journal import Journal
+from coverset.io.spool import Columns, joined
 from coverset.vision.processes import read_ahead, reader_count
 from coverset.vision.reading import Reader
 
 T = TypeVar("T")
-Columns = dict[str, np.ndarray]
 _MOST_WORKERS = 8
 # Runs a function on chunks elsewhere, and yields each chunk's number and result in any order.
 ENGINE: ContextVar[Callable[..., Iterator[tuple[int, Any]]] | None] = ContextVar("engine", default=None)
@@ -118,25 +117,30 @@ def collect(
     def judged(given: tuple[Any, dict[str, Any]]) -> tuple[Columns, dict[str, Any]]:
         return judge(given[0]) if given[0] else {}, given[1]
 
-    chunks, done = chunked(len(reader.source), size), {}
+    chunks = chunked(len(reader.source), size)
     stamps = {chunk[0]: f"{size} {reader.source.stamp(chunk)}" for chunk in chunks} if journal else {}
-    for chunk in chunks:
-        if journal and (found := journal.get(chunk[0], stamps[chunk[0]])):
-            done[chunk[0]] = found
-    left = [chunk for chunk in chunks if chunk[0] not in done]
+    finished = journal.finished(stamps) if journal else set()
+    left = [chunk for chunk in chunks if chunk[0] not in finished]
     results: Iterator[tuple[int, Any]]
     if on_gpu and reader.source.in_files and not ENGINE.get() and (readers := reader_count(len(left))) > 1:
         results = enumerate(map_chunks(judged, left, description, read_ahead(noted, left, readers)))
     else:
         results = distribute(lambda chunk: judged(noted(chunk)), left, description)
-    for number, result in results:
-        start = left[number][0]
-        done[start] = result
-        if journal:
-            journal.put(start, stamps[start], *result)
-    for chunk in chunks:
-        reader.restore(chunk, done[chunk[0]][1])
-    parts = [part for _, (part, _) in sorted(done.items()) if part]
-    return {
-        name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0] if parts else ())
-    }
+
+    def in_order() -> Iterator[Columns]:
+        early = {}  # other machines finish in any order
+        for chunk in chunks:
+            if journal and chunk[0] in finished:
+                early[chunk[0]] = journal.get(chunk[0])
+            while chunk[0] not in early:
+                number, result = next(results)
+                start = left[number][0]
+                early[start] = result
+                if journal:
+                    journal.put(start, stamps[start], *result)
+            part, notes = early.pop(chunk[0])
+            reader.restore(chunk, notes)
+            yield part
+        next(results, None)  # lets the workers end
+
+    return joined(in_order())

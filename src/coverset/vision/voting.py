@@ -11,9 +11,10 @@ from coverset.core.provenance import check_same_units
 from coverset.core.sets import PredictionSets
 from coverset.io.journal import Journal
 from coverset.io.sources import Source, open_source
+from coverset.io.spool import Columns
 from coverset.robust.certificate import Certificate
 from coverset.vision.faults import Seeds
-from coverset.vision.loop import Columns, collect
+from coverset.vision.loop import collect
 from coverset.vision.network import Network, check_model
 from coverset.vision.reading import Loaded, Reader
 from coverset.vision.smoothing import Smoother

@@ -1,0 +1,28 @@
+"""Every figure of docs/performance.md, as one table: python benchmarks/speed.py [PART ...]"""
+
+import sys
+import warnings
+from importlib import import_module
+
+from common import print_table
+from speed_rows import HEADER
+
+PARTS = {
+    "arrays": "speed_arrays",
+    "startup": "speed_arrays",
+    "growth": "speed_arrays",
+    "images": "speed_images",
+    "unusual_images": "speed_images",
+    "precision": "speed_images",
+    "certified": "speed_images",
+    "many_images": "speed_memory",
+    "scene": "speed_memory",
+}
+
+if __name__ == "__main__":
+    if set(chosen := sys.argv[1:] or PARTS) - PARTS.keys():
+        sys.exit(f"The parts are {', '.join(PARTS)}.")
+    warnings.simplefilter("ignore")
+    print_table(
+        "Speed", HEADER, (row for part in chosen for row in getattr(import_module(PARTS[part]), part)())
+    )
