@@ -126,7 +126,7 @@ def figure_1(results):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=64, help="the images' side in pixels")
-    parser.add_argument("--draws", type=int, default=32, help="noisy copies of each image, at least 15")
+    parser.add_argument("--draws", type=int, default=16, help="noisy copies of each image, at least 15")
     parser.add_argument("--figures", type=Path, default=Path("docs/figures"))
     given = parser.parse_args()
     model, images, labels = model_and_pool(given.size)

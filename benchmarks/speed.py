@@ -15,6 +15,9 @@ PARTS = {
     "unusual_images": "speed_images",
     "precision": "speed_images",
     "certified": "speed_images",
+    "compiled": "speed_trials",
+    "int8": "speed_trials",
+    "voting": "speed_trials",
     "many_images": "speed_memory",
     "scene": "speed_memory",
 }

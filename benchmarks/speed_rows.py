@@ -19,7 +19,7 @@ def faster(work, ours, name, theirs, target=None, images=None):
 
 
 def at_most(work, ours, name, theirs, target, show=seconds, digits=1):
-    wanted = _verdict(f"at most {target:g}", ours / theirs <= target)
+    wanted = _verdict(f"at most {target:g}", ours / theirs <= target) if target else ""
     return [work, show(ours), f"{name} {show(theirs)}", f"{ours / theirs:.{digits}f} as much", wanted]
 
 

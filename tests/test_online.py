@@ -143,3 +143,10 @@ def test_the_monitor_carries_evidence_across_calls_and_sets_the_exit_status(cli)
         )
     assert [each["images"] for each in statuses] == [2000, 2000, 2005, 2155, 2160]
     assert 2005 < statuses[-1]["alarm_after"] < 2155
+
+
+def test_a_long_batch_gets_the_p_values_of_a_short_one(monkeypatch):
+    pool, new = np.arange(5.0), np.random.default_rng(0).integers(9, size=100).astype(float)
+    whole = martingale.p_values(pool, new, np.random.default_rng(1))
+    monkeypatch.setattr(martingale, "_AT_ONCE", 7)
+    np.testing.assert_equal(martingale.p_values(pool, new, np.random.default_rng(1)), whole)

@@ -39,7 +39,7 @@ def test_without_labels_the_answer_follows_the_test_for_a_shift(tmp_path, calibr
     same, path = classified(500, seed=1)[0], tmp_path / "report.html"
     for sets, expected in (
         (calibration.predict(same), "Yes, if these images are drawn"),
-        (calibration.predict(same[:5]), "Yes, if the guarantee's assumption"),
+        (calibration.predict(same[:5]), "Only if these images are drawn"),
         (calibration.predict(same / 2), "No: these images differ"),
         (calibration.adapt(same).predict(same / 2), "No: these images differ"),
         (calibration.adapt(same / 2).predict(same / 2), "Only as an estimate"),

@@ -194,3 +194,11 @@ def test_a_few_labels_make_the_sets_exact_again(cli):
     assert "Exact" in cli("calibrate", "todo.csv", "-o", "new.cal").out
     assert ranges["100"][0] < ranges["300"][0] < coverage(cs.load("new.cal"), new) < ranges["100"][1]
     assert "may hold labels" in cli("sample", "new.npz", "-o", "todo.csv", status=2).err
+
+
+def test_a_large_batch_is_tested_on_a_sample_from_all_of_it(monkeypatch):
+    monkeypatch.setattr("coverset.shift.detection.MOST_TESTED", 200)
+    calibration, new = cs.calibrate(*classified(1000)), classified(2000, seed=1)[0]
+    assert calibration.adapt(new).adaptation.diagnostics["verdict"] == "no shift"
+    new[1000:] *= 0.3
+    assert "confidence" in calibration.adapt(new).adaptation.diagnostics["moved"]

@@ -21,10 +21,10 @@ if TYPE_CHECKING:
     from coverset.io.archive import load as load
     from coverset.io.archive import save as save
     from coverset.io.journal import Journal as Journal
-    from coverset.io.maps import map_pixels as map_pixels
-    from coverset.io.maps import read_pixels as read_pixels
     from coverset.io.maps import write_map as write_map
     from coverset.io.monitors import Monitor as Monitor
+    from coverset.io.pixels import map_pixels as map_pixels
+    from coverset.io.pixels import read_pixels as read_pixels
     from coverset.io.scenes import Scene as Scene
     from coverset.io.sets import write_sets as write_sets
     from coverset.io.streams import Stream as Stream
@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from coverset.vision.sweep import size_by_radius as size_by_radius
     from coverset.vision.sweep import sweep as sweep
     from coverset.vision.training import train as train
-    from coverset.vision.training import train_vae as train_vae
+    from coverset.vision.training_vae import train_vae as train_vae
 
 __version__ = "0.1.0"
 
@@ -70,17 +70,17 @@ _LAZY = {
     "load": "io.archive",
     "load_model": "vision.loading",
     "load_vae": "vision.loading",
-    "map_pixels": "io.maps",
+    "map_pixels": "io.pixels",
     "minimise_entropy": "vision.norm_layers",
     "read_outputs": "io.tables",
-    "read_pixels": "io.maps",
+    "read_pixels": "io.pixels",
     "rehearse": "vision.rehearsal",
     "save": "io.archive",
     "size_by_radius": "vision.sweep",
     "stress": "vision.attack",
     "sweep": "vision.sweep",
     "train": "vision.training",
-    "train_vae": "vision.training",
+    "train_vae": "vision.training_vae",
     "write_map": "io.maps",
     "write_report": "report.reports",
     "write_sets": "io.sets",

@@ -26,7 +26,8 @@ _COMMANDS = (
     "train train-vae estimate-noise sweep stress"
 )
 for _name in _COMMANDS.split():
-    app.command(_name)(import_module(f"coverset.cli.{_name.replace('-', '_')}").run)
+    _run = import_module(f"coverset.cli.{_name.replace('-', '_')}").run
+    app.command(_name, short_help=_run.__doc__)(_run)  # or the list of commands would cut it short
 
 
 @app.callback(invoke_without_command=True)

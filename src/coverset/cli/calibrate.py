@@ -131,8 +131,9 @@ def run(
         print_json(facts | {"skipped": outputs.skipped})
     else:
         tuned = f" with the {facts['score']} score" if score == "auto" else ""
+        among = f" of {len(outputs)}" * (facts["images"] < len(outputs))
         say(
-            f"Calibrated on {facts['images']} of {len(outputs)} images{tuned}, and saved {output}.",
+            f"Calibrated on {facts['images']}{among} images{tuned}, and saved {output}.",
             calibration.guarantee,
         )
     exit_if_failed(outputs.skipped)

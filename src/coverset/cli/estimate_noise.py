@@ -7,6 +7,7 @@ from typer import Argument, Option
 import coverset as cs
 from coverset.cli import options as o
 from coverset.cli.printing import print_json, print_table, say
+from coverset.core.errors import rounded
 
 
 def run(
@@ -37,7 +38,7 @@ def run(
     if not (found := [fault for fault in result.faults if fault.found]):
         say("No noise, offset, gain or striping stands out from the variation between images.")
         return
-    rows = [(f.band, f.fault, f.label or "all", f"{f.size:.3g}", f"{f.standard_error:.2g}") for f in found]
+    rows = [(f.band, f.fault, f.label or "all", rounded(f.size), rounded(f.standard_error, 2)) for f in found]
     print_table(["band", "fault", "class", "size", "standard error"], rows)
     if noise := result.noise:
         say("", "For the random noise, calibrate with:", f"  {_flags('--noise', noise.sigma, noise.bands)}")

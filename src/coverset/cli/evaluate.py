@@ -36,11 +36,13 @@ def run(
         print_json(result.to_dict() | figures | {"skipped": sets.skipped})
     else:
         low, high = result.interval
-        slab = (
-            ""
-            if result.worst_slab_coverage is None
-            else f" The worst slab covers {result.worst_slab_coverage:.3f}."
-        )
+        slab, failed = "", []
+        if result.worst_slab_coverage is not None:
+            slab = (
+                f" The worst fifth of similar images (the worst slab) has {result.worst_slab_coverage:.3f}."
+            )
+        if result.verdict == "below target" and sets.guarantee.kind != "estimated":
+            failed = ["These images probably break that assumption. Calibrate on images like them."]
         say(
             f"Coverage {result.coverage:.3f} on {result.images} images "
             f"(95% interval {low:.3f} to {high:.3f}): {result.verdict}.",
@@ -48,6 +50,7 @@ def run(
             f"and {result.empty_rate:.0%} none.",
             f"Classes are {result.class_gap:.3f} from the target on average.{slab}",
             *explain(sets, figures),
+            *failed,
         )
         worst_first = dict(sorted(result.per_class.items(), key=lambda item: item[1].coverage))
         tables = {

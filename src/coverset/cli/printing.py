@@ -4,12 +4,11 @@ import json
 import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import typer
 
-from coverset.core.sets import NO_DATA, Guarantee
+from coverset.core.sets import NO_DATA
 
 SOME_IMAGES_FAILED = 3
 
@@ -29,8 +28,6 @@ def say(*lines: object) -> None:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Guarantee):
-        return asdict(value) | {"text": str(value)}
     if hasattr(value, "to_dict"):
         value = value.to_dict()
     if hasattr(value, "__dataclass_fields__"):

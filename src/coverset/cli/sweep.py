@@ -28,6 +28,7 @@ def run(
     draws: o.Draws = None,
     image_bands: o.ImageBands = None,
     scale: o.Scale = None,
+    precision: o.Precision = "auto",
     device: o.Device = None,
     seed: o.NoiseSeed = None,
     json: o.Json = False,
@@ -35,7 +36,7 @@ def run(
     """Show the coverage and size of certified sets over radius and sigma."""
     threat = cs.Threat(radius=o.amount(radius, "--radius"), per_band=per_band, **o.shape(kind, bands, region))
     points = cs.sweep(
-        jobs.load_model(model, model_settings, scale, "auto", device),
+        jobs.load_model(model, model_settings, scale, precision, device),
         images,
         threat,
         radii=None if radii is None else o.numbers(radii, "--radii"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from coverset.core.partition import Partition
 from coverset.core.provenance import Assumption, ModelRecord
 from coverset.core.rows import ENOUGH_TO_TELL, Rows, guess_kind
 from coverset.core.scores import Score
-from coverset.core.sets import Guarantee, PredictionSets, fill_empty
+from coverset.core.sets import DRAWN_ALIKE, Guarantee, PredictionSets, fill_empty
 from coverset.core.threshold import Cells, check_alpha, images_needed
 
 # Thresholds that differ by image and by class are worked out for this many at a time.
@@ -90,7 +90,7 @@ class Calibration:
             if self.adaptation.method == "auto":
                 how = "They were widened for the new images without labels, from the exact thresholds."
             return Guarantee("estimated", level, whom, how)
-        assumes = "This assumes that new images are drawn in the same way as the calibration images"
+        assumes = DRAWN_ALIKE
         if self.weights is not None:
             assumes += ", except that each is as much likelier among the new images as its weight says"
         extra = self.assumption or Assumption("")
@@ -182,10 +182,17 @@ class Calibration:
             raise CoversetError("p-values need a calibrated score, without delta and without adaptation.")
         new = self.accept(outputs)
         values, masses = self.all_scores(new), self._own_masses(new, weights)
-        for cell, members, columns in self._cells_of(self.partition.rows_for(groups, new.groups, len(new))):
-            own = 1.0 if masses is None else masses[members, None]
-            place = (members, columns) if isinstance(members, slice) else np.ix_(members, columns)
+
+        def convert(cell: int, images: np.ndarray, columns: np.ndarray, block: slice) -> None:
+            rows = images[block]
+            place = rows if len(columns) == values.shape[1] else np.ix_(rows, columns)
+            own = 1.0 if masses is None else masses[rows, None]
             values[place] = self._cells.p_values(cell, values[place], own)
+
+        everyone = np.arange(len(new))
+        for cell, members, columns in self._cells_of(self.partition.rows_for(groups, new.groups, len(new))):
+            images = everyone[members]
+            for_each_block(partial(convert, cell, images, columns), len(images), len(columns))
         return PValues(values, self.classes)
 
     def p_value(self, cell: int, score: float) -> float:

@@ -29,6 +29,15 @@ def listing(items: Iterable[object], most: int = 6) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def rounded(value: float, digits: int = 3) -> str:
+    """A few significant digits, without the exponent that a band's counts would get.
+
+    >>> rounded(1234.5), rounded(0.012345)
+    ('1230', '0.0123')
+    """
+    return f"{float(f'{value:.{digits}g}'):g}"
+
+
 _EXTRAS = {
     "vision": ("torch", "timm", "safetensors", "PIL", "rasterio", "skimage", "pywt"),
     "onnx": ("onnxruntime",),

@@ -113,7 +113,7 @@ class Evaluation(Summary):
         figures = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         for name in ("per_class", "per_group", "by_size", "by_severity"):
             figures[name] = {key: asdict(summary) for key, summary in figures[name].items()}
-        figures["guarantee"] = asdict(self.guarantee) | {"text": str(self.guarantee)}
+        figures["guarantee"] = self.guarantee.to_dict()
         return figures | {
             name: getattr(self, name) for name in ("interval", "verdict", "worst_slab_coverage")
         }

@@ -15,7 +15,7 @@ from coverset.core.inputs import frozen
 from coverset.core.outputs import Outputs, as_outputs, unseen_rows
 from coverset.core.provenance import ModelRecord
 from coverset.core.rows import ENOUGH_TO_TELL
-from coverset.core.sets import Guarantee, PredictionSets, fill_empty
+from coverset.core.sets import DRAWN_ALIKE, Guarantee, PredictionSets, fill_empty
 from coverset.core.threshold import check_alpha, images_needed, threshold
 
 
@@ -52,7 +52,7 @@ class MultiLabelCalibration:
 
     @property
     def guarantee(self) -> Guarantee:
-        assumes = "This assumes that new images are drawn in the same way as the calibration images."
+        assumes = f"{DRAWN_ALIKE}."
         return Guarantee("exact", 1 - self.alpha, "the images that have any", assumes, multilabel=True)
 
     def with_alpha(self, alpha: float) -> "MultiLabelCalibration":

@@ -1,7 +1,7 @@
 """Prediction sets, and what is promised about them."""
 
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -17,6 +17,8 @@ Kind = Literal["exact", "certified", "long-run", "estimated"]
 
 # The reason recorded for a tile without one valid pixel. Unlike other reasons, it is no failure.
 NO_DATA = "no valid pixels"
+
+DRAWN_ALIKE = "This assumes that new images are drawn in the same way as the calibration images"
 
 COLUMNS = ("id", "classes", "size", "guarantee", "note")
 
@@ -34,6 +36,9 @@ class Guarantee:
     assumes: str
     delta: float | None = None
     multilabel: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"text": str(self)}
 
     def __str__(self) -> str:
         rate = f"{self.level * 100:.6g}%"

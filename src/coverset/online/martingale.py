@@ -12,6 +12,7 @@ import numpy as np
 # wealth between those at each step. A rare jumper loses little in calm times; a frequent one turns quickly.
 _BETS = np.array([-1.0, 0.0, 1.0])
 _JUMPS = np.array([1e-4, 1e-3, 1e-2])[:, None]
+_AT_ONCE = 1 << 14
 
 
 def fresh_wealth(signals: int) -> np.ndarray:
@@ -24,6 +25,12 @@ def p_values(pool: np.ndarray, new: np.ndarray, rng: np.random.Generator) -> tup
 
     Each value must join the pool: against a frozen one, the p-values would not be independent.
     """
+    if len(new) > _AT_ONCE:  # inserting into one long list would take quadratic time
+        parts = []
+        for start in range(0, len(new), _AT_ONCE):
+            part, pool = p_values(pool, new[start : start + _AT_ONCE], rng)
+            parts.append(part)
+        return np.concatenate(parts), pool
     below, up_to = (np.searchsorted(pool, new, side) for side in ("left", "right"))
     earlier: list[float] = []
     for place, value in enumerate(new.tolist()):

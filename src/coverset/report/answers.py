@@ -96,10 +96,10 @@ def without_labels(kind: str, shift: dict[str, Any]) -> Answer:
             "Yes, if these images are drawn as the calibration images were.",
             "A test found no sign that they are not. Without labels, it cannot rule that out.",
         )
-    but = ", apart from the certified fault," * (kind == "certified")
+    but = ", apart from the certified fault" * (kind == "certified")
     return Answer(
         "partly",
-        f"Yes, if{but} the guarantee's assumption holds.",
+        f"Only if these images are drawn as the calibration images were{but}.",
         "That was not tested. Labelled images from the same source would test it (coverset evaluate).",
     )
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from coverset.core.comparison import Comparison
-from coverset.core.errors import CoversetError, check_choice
+from coverset.core.errors import CoversetError, check_choice, rounded
 from coverset.core.metrics import Evaluation
 from coverset.core.sets import PredictionSets
 from coverset.report.maps import draw_layer, layers_of
@@ -144,7 +144,7 @@ def radius(
     for number, sigma in enumerate(dict.fromkeys(point.sigma for point in points)):
         line = sorted((point.radius, point.mean_size) for point in points if point.sigma == sigma)
         style = ("-o", "--s", ":^", "-.D")[number % 4]
-        ax.plot(*zip(*line, strict=True), style, color=BLUE, label=f"sigma {sigma:.3g}")
+        ax.plot(*zip(*line, strict=True), style, color=BLUE, label=f"sigma {rounded(sigma)}")
     if chosen is not None:
         ax.axvline(chosen, color=DARK_GREY, linestyle="--", linewidth=1, label="certified radius")
     ax.set(

@@ -166,13 +166,8 @@ def _of_images(sets: PredictionSets, images: Any, model: Any, image_bands: Any, 
         parts.append(sections.scene(layers_of(sets, source)))
     plain = sets.certificate.plain if sets.certificate else sets.calibration
     names = band_names(image_bands) or (plain.model.preprocessing["bands"] if plain and plain.model else None)
-    count = (
-        len(names)
-        if names
-        else plain.signals["bands"].shape[1]
-        if plain and "bands" in plain.signals
-        else None
-    )
+    count = plain.signals["bands"].shape[1] if plain and "bands" in plain.signals else None
+    count = len(names) if names else count
     return parts + sections.examples(
         sets, lambda row: thumbnail(source, int(places[row]), count, names), when
     )

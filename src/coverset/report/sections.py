@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from coverset.core.errors import listing
+from coverset.core.errors import listing, rounded
 from coverset.core.metrics import Evaluation, Summary
 from coverset.core.sets import PredictionSets
 from coverset.report import plot
@@ -37,7 +37,8 @@ def coverage(found: Evaluation, when: str = "") -> list[Section]:
         if not summaries:
             continue
         short = found.short(by)
-        text = [f"Coverage falls short, beyond chance, for {listing(short) if short else f'no {by}'}."]
+        none = f"No {by} falls short by more than chance explains."
+        text = [f"Coverage falls short, beyond chance, for {listing(short)}." if short else none]
         if np.median([summary.images for summary in summaries.values()]) < _FEW_IMAGES:
             text.append(f"Most have under {_FEW_IMAGES} labelled images, which says little of any one.")
         if len(summaries) > plot.MOST_CLASSES:
@@ -88,7 +89,7 @@ def radius(points: Sequence[Any], chosen: float) -> Section:
         "It is measured on a sample of these images, as they were given.",
         "If you choose a radius from it, certify again.",
     ]
-    table = Table(["radius", "mean size"], [[f"{p.radius:.3g}", f"{p.mean_size:.2f}"] for p in points])
+    table = Table(["radius", "mean size"], [[rounded(p.radius), f"{p.mean_size:.2f}"] for p in points])
     chart = Chart("Mean set size against the radius", lambda ax: plot.radius(points, chosen=chosen, ax=ax))
     return Section("Size against radius", text, [chart], [table])
 
@@ -99,9 +100,8 @@ def scene(layers: Layers) -> Section:
         Chart(f"A map of the {what}", partial(draw_layer, layers=layers, layer=layer), height)
         for layer, what in (("top", "top class"), ("size", "set size"))
     ]
-    return Section(
-        "The map", ["Where a set has one class, the top class is the answer. White is nodata."], charts
-    )
+    text = ["The promise is for the sets, not for the top class. Check by hand where they are large."]
+    return Section("The map", [*text, "White is nodata."], charts)
 
 
 def examples(
@@ -113,27 +113,25 @@ def examples(
     if sets.outputs is not None and sets.calibration is not None:
         doubt = top_surprise(sets.outputs, sets.calibration.kind)[1]
 
-    def names(mask: np.ndarray, top: int) -> str:
-        kept = sorted(np.flatnonzero(mask).tolist(), key=lambda index: index != top)
-        return listing((sets.classes[index] for index in kept), _MOST_NAMES) or "empty"
+    def names(indices: Any) -> str:
+        return listing((sets.classes[index] for index in indices), _MOST_NAMES) or "empty"
+
+    def card(row: int) -> Card:
+        likelihood = np.arange(len(sets.classes)) == sets.top[row]
+        if sets.outputs is not None and sets.outputs.logits.shape[1] > 1:
+            likelihood = sets.outputs.logits[row]
+        kept = sorted(np.flatnonzero(sets.mask[row]), key=lambda index: -float(likelihood[index]))
+        true = (
+            None if truth is None else names(np.flatnonzero(truth[row]) if truth.ndim > 1 else [truth[row]])
+        )
+        return Card(ids[row], names(kept), true, picture_of(row))
 
     def cards(rows: np.ndarray) -> list[Card]:
-        return [
-            Card(
-                ids[row],
-                names(sets.mask[row], sets.top[row]),
-                None
-                if truth is None
-                else sets.classes[truth[row]]
-                if truth.ndim == 1
-                else names(truth[row], -1),
-                picture_of(row),
-            )
-            for row in rows[:_MOST_CARDS]
-        ]
+        return [card(row) for row in rows[:_MOST_CARDS]]
 
     order = np.lexsort((doubt, np.where(counts == 0, len(sets.classes), counts)))
     text = ["The largest sets, each with its likeliest class first. Look at these images first."]
+    text += ["The pictures show the images before the attack."] * bool(when)
     sections = [Section(f"The least certain images{when}", text, cards=cards(order[::-1]))]
     if truth is not None:
         missed = (

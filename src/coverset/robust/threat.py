@@ -12,7 +12,7 @@ import numpy as np
 
 from coverset.core.bands import band_indices
 from coverset.core.classes import Classes
-from coverset.core.errors import CoversetError, check_choice, check_count, listing
+from coverset.core.errors import CoversetError, check_choice, check_count, listing, rounded
 
 KINDS = {
     "l2": "a change of l2 norm",
@@ -195,4 +195,4 @@ def _each(amount: Amount) -> list[Any]:
 def _span(amount: Amount) -> str:
     if isinstance(amount, dict):
         return f"({listing(f'{_span(each)} for {name}' for name, each in amount.items())}; 0 for any other class)"
-    return "/".join(f"{value:.4g}" for value in np.ravel(amount))
+    return "/".join(rounded(value, 4) for value in np.ravel(amount))

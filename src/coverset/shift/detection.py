@@ -11,6 +11,8 @@ from coverset.shift.confidence import top_surprise
 
 FALSE_ALARM_RATE = 0.01
 FEWEST_IMAGES = 20
+# A random sample of this many from each side keeps the test valid, and its memory flat.
+MOST_TESTED = 20_000
 _SHUFFLES, _SHUFFLES_AT_ONCE = 299, 20
 _ROWS_AT_ONCE = 4096
 _EMBEDDING_DIRECTIONS = 256
@@ -53,13 +55,21 @@ def detect(calibration: Calibration, before: Signals, after: Signals) -> dict[st
     """
     if min(len(before["top"]), len(after["top"])) < FEWEST_IMAGES:
         return {"verdict": "too few images", "images_needed": FEWEST_IMAGES}
-    p_value, moved = _permutation_test(calibration, before, after)
+    rng = np.random.default_rng(calibration.seed)
+    p_value, moved = _permutation_test(_sample(before, rng), _sample(after, rng), calibration.model, rng)
     facts = {"p_value": p_value, "false_alarm_rate": FALSE_ALARM_RATE}
     return facts | ({"moved": moved} if moved else {"verdict": "no shift"})
 
 
+def _sample(signals: Signals, rng: np.random.Generator) -> Signals:
+    if (count := len(signals["top"])) <= MOST_TESTED:
+        return signals
+    rows = np.sort(rng.choice(count, MOST_TESTED, replace=False))
+    return {name: signal[rows] for name, signal in signals.items()}
+
+
 def _permutation_test(
-    calibration: Calibration, before: Signals, after: Signals
+    before: Signals, after: Signals, model: ModelRecord | None, rng: np.random.Generator
 ) -> tuple[float, dict[str, float]]:
     """Compare the two sides on every signal at once.
 
@@ -68,9 +78,8 @@ def _permutation_test(
     """
     from scipy.stats import rankdata
 
-    n, both = len(calibration.scores), {name: np.concatenate([before[name], after[name]]) for name in before}
-    total, rng = len(both["top"]), np.random.default_rng(calibration.seed)
-    scalars = scalar_signals(both, calibration.model)
+    both = {name: np.concatenate([before[name], after[name]]) for name in before}
+    n, total, scalars = len(before["top"]), len(both["top"]), scalar_signals(both, model)
     ranks = rankdata(np.column_stack(list(scalars.values())), axis=0).astype(np.float32) / total
     blocks = {"": ranks - ranks.mean(axis=0)}
     if "embedding" in both:

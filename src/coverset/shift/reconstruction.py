@@ -1,6 +1,6 @@
 """RLSCP and WQLCP: widen the sets as a VAE's reconstruction loss rises.
 
-docs/shift.md says how the paper's equations are read. Neither method has a guarantee.
+docs/papers.md says how the paper's equations are read. Neither method has a guarantee.
 """
 
 import math

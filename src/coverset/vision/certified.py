@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from coverset.core.bands import band_names
-from coverset.core.errors import CoversetError, CoversetWarning, warn
+from coverset.core.errors import CoversetError, CoversetWarning, rounded, warn
 from coverset.core.fitting import calibrate
 from coverset.core.threshold import check_alpha
 from coverset.io.sources import open_source
@@ -162,9 +162,11 @@ def _warn_if_useless(
     )
     advice = "No smaller radius that was tried does better."
     if found:
-        sigma = ", ".join(f"{level:.3g}" for level in np.atleast_1d(found[1]))
-        advice = f"A radius of {found[0].largest:.3g} with sigma {sigma} would give about {found[2]:.1f}."
+        sigma = ", ".join(map(rounded, np.atleast_1d(found[1])))
+        advice = (
+            f"A radius of {rounded(found[0].largest)} with sigma {sigma} would give about {found[2]:.1f}."
+        )
     warn(
-        f"The radius {cert.threat.largest:.3g} is too large for useful sets: they hold about {size:.1f} of "
-        f"{len(cert.classes)} classes. {advice} Training the model with this noise helps too."
+        f"The radius {rounded(cert.threat.largest)} is too large for useful sets: they hold about "
+        f"{size:.1f} of {len(cert.classes)} classes. {advice} Training the model with this noise helps too."
     )
