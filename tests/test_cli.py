@@ -1,7 +1,10 @@
 import csv
 import json
+import os
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -174,3 +177,13 @@ def test_the_demo(cli):
     assert rows["plain"]["clean_coverage"] > 0.88 and rows["plain"]["faulty_coverage"] < 0.8
     assert rows["certified"]["faulty_coverage"] > 0.89 and rows["certified"]["faulty_size"] < 2
     assert Path("coverset-demo.png").stat().st_size > 10_000
+
+
+def test_sets_on_standard_output_are_utf8_in_any_locale(tmp_path):
+    logits, labels = classified(50, 2)
+    cs.save(cs.calibrate(logits, labels, classes=["Forêt", "川"]), tmp_path / "a.cal")
+    np.save(tmp_path / "new.npy", [[9.0, -9.0], [-9.0, 9.0]])
+    command = [sys.executable, "-m", "coverset", "predict", "a.cal", "new.npy"]
+    settings = os.environ | {"PYTHONIOENCODING": "ascii"}
+    printed = subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, check=True).stdout
+    assert [line.split(",")[1] for line in printed.decode().splitlines()[1:]] == ["Forêt", "川"]

@@ -1,3 +1,4 @@
+import io
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -120,6 +121,8 @@ def run(
             set_files.write_p_values(request.loaded.p_values(judged), results[0][0].ids, p_values)
         for path, (sets, _) in zip(paths, results, strict=True):
             if path is None:
+                if isinstance(sys.stdout, io.TextIOWrapper):  # the same bytes as in a file, in any locale
+                    sys.stdout.reconfigure(encoding="utf-8", errors="replace", newline="")
                 set_files.write_csv(sets, sys.stdout)
             elif request.wants_map and request.scene:
                 cs.write_map(sets, request.scene, path)

@@ -3,12 +3,14 @@
 import csv
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 
 from coverset.core.calibration import PValues
+from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
 from coverset.core.sets import COLUMNS, PredictionSets
 from coverset.io.atomic import PathLike, replacing
@@ -44,8 +46,9 @@ def write_sets(sets: PredictionSets, path: PathLike) -> None:
 def write_csv(sets: PredictionSets, file: TextIO) -> None:
     writer = csv.writer(file)
     writer.writerow(COLUMNS)
-    for row in sets.records():
-        names = "|".join(name.replace("\\", "\\\\").replace("|", "\\|") for name in row["classes"] or ())
+    escaped = Classes(name.replace("\\", "\\\\").replace("|", "\\|") for name in sets.classes)
+    for row in replace(sets, classes=escaped).records():
+        names = "|".join(row["classes"] or ())
         row |= {"id": inert(row["id"]), "classes": inert(names), "note": inert(row["note"])}
         writer.writerow(row.values())
 

@@ -1,6 +1,7 @@
 """`Stream`: sets that follow labels as they come in, with their state in a file."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from coverset.io.atomic import PathLike, existing_file
 from coverset.io.state import Facts, StateFile
 from coverset.online.trackers import Tracker
 
+_VALUES_AT_ONCE = 1 << 18
 _TABLE = (
     "CREATE TABLE images (id TEXT PRIMARY KEY, number INTEGER, digest BLOB, outputs BLOB, mask BLOB, "
     "table_row INTEGER, ticket TEXT, label INTEGER)"
@@ -152,34 +154,38 @@ class Stream:
     def _unpacked(self, mask: bytes) -> np.ndarray:
         return np.unpackbits(np.frombuffer(mask, np.uint8), count=len(self.calibration.classes))
 
+    def _scores(self, facts: Facts, names: list[str], labels: list[int]) -> Iterator[float]:
+        """The score of each image's label, or NaN if it has had one. They are worked out many at a time."""
+        plain, query = self.calibration, "SELECT outputs FROM images WHERE id = ?"
+        step = max(1, _VALUES_AT_ONCE // plain.columns)
+        for part in (slice(start, start + step) for start in range(0, len(names), step)):
+            stored = [facts.database.execute(query, (name,)).fetchone()[0] for name in names[part]]
+            waiting, scores = np.array([each is not None for each in stored]), np.full(len(stored), np.nan)
+            if waiting.any():
+                values = np.frombuffer(b"".join(filter(None, stored)), "<f4").reshape(-1, plain.columns)
+                rows = plain.score.rows(values, plain.kind)
+                scores[waiting] = plain.score.of_labels(rows, np.array(labels[part])[waiting], plain.seed)
+            yield from scores.tolist()
+
     def update(self, ids: Any, labels: Any) -> StreamStatus:
         """Feed in true labels. One that was fed before counts once. After an error, none of them count."""
         plain, names = self.calibration, as_names(ids, np.size(ids), "ids").tolist()
         truth = plain.classes.encode(labels, len(names)).tolist()
         with self._file.changing() as facts:
             state, labelled, missed = (facts.get(name) for name in ("state", "labelled", "missed"))
-            query = "SELECT number, outputs, mask, table_row, ticket, label FROM images WHERE id = ?"
+            query = "SELECT number, mask, table_row, ticket, label FROM images WHERE id = ?"
             if unknown := [
                 repr(name) for name in names if not facts.database.execute(query, (name,)).fetchone()
             ]:
                 raise CoversetError(
                     f"No set was issued for {listing(unknown)}. Nothing was changed; check the ids."
                 )
-            for name, label in zip(names, truth, strict=True):
-                number, outputs, mask, row, ticket, earlier = facts.database.execute(
-                    query, (name,)
-                ).fetchone()
+            for name, label, score in zip(names, truth, self._scores(facts, names, truth), strict=True):
+                number, mask, row, ticket, earlier = facts.database.execute(query, (name,)).fetchone()
                 if earlier is None:
                     miss, partition = not self._unpacked(mask)[label], plain.partition
-                    score = plain.score.of_labels(
-                        plain.score.rows(np.frombuffer(outputs, "<f4")[None], plain.kind),
-                        np.array([label]),
-                        plain.seed,
-                    )
                     cell = row * partition.shape[1] + int(partition.columns[label * partition.by_class])
-                    state = self._tracker.update(
-                        state, miss, float(score[0]), cell, number, json.loads(ticket)
-                    )
+                    state = self._tracker.update(state, miss, score, cell, number, json.loads(ticket))
                     labelled, missed = labelled + 1, missed + miss
                     facts.database.execute(
                         "UPDATE images SET label = ?, outputs = NULL, ticket = NULL WHERE id = ?",
