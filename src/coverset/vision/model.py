@@ -125,7 +125,10 @@ class Model(Network):
         return self
 
     def fit_image(self, pixels: np.ndarray) -> np.ndarray:
-        return self.preprocessing.resize(torch.from_numpy(pixels)[None])[0].numpy()
+        steps = self.preprocessing
+        if pixels.dtype == np.uint8 and pixels.shape[1:] == steps.size and steps.crop == 1:
+            return pixels  # for a small tile, the way through torch takes a third as long as decoding
+        return steps.resize(torch.from_numpy(pixels)[None])[0].numpy()
 
     def predict(self, resized: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         logits, embedding = self.forward(torch.from_numpy(resized))

@@ -33,10 +33,16 @@ class Preprocessing(Steps):
         return centre(images, height, width)
 
     def normalise(self, images: torch.Tensor) -> torch.Tensor:
-        images = as_float(images)
+        result = as_float(images) if images.dtype == torch.uint8 else images.clone()
         if self.mean is not None:
-            images = images - self._per_band(self.mean, images)
-        return images if self.std is None else images / self._per_band(self.std, images)
+            result -= self._row(self.mean, result)
+        if self.std is not None:
+            result /= self._row(self.std, result)
+        return result
+
+    def _row(self, values: Sequence[float], like: torch.Tensor) -> torch.Tensor:
+        """A whole row, laid out as the images are. With bands last, three values would not fill a vector."""
+        return torch.empty_like(like[:1, :, :1]).copy_(self._per_band(values, like))
 
     @staticmethod
     def _per_band(values: Sequence[float], like: torch.Tensor) -> torch.Tensor:
