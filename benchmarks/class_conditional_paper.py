@@ -77,10 +77,12 @@ def measure(method, scores, labels, sigma):
     partition, cells = divide(cs.Outputs(np.empty((0, len(CLASSES)))).classes, labels, not everywhere, None)
     found = np.zeros((3, len(DELTAS), len(CLASSES)))
     for split, place in np.ndindex(SPLITS, len(DELTAS)):
-        fit, rho = by_class(labels, CALIBRATION, np.random.default_rng(split)), DELTAS[place] / sigma
+        rng, rho = np.random.default_rng(split), DELTAS[place] / sigma
+        # Each split votes on other copies. The guarantee is over the noise too, not for one draw of it.
+        fit, copies = by_class(labels, CALIBRATION, rng), rng.permutation(scores.shape[2])
         own = scores[0][np.arange(len(labels)), :, labels]
         fitted = rule.fit(own[fit], labels[fit], partition, cells[fit], rho * (PERTURBED | everywhere), ALPHA)
-        mask = fitted.decide(replay(scores[place, ~fit]), np.zeros((~fit).sum(), dtype=int))[0]
+        mask = fitted.decide(replay(scores[place, ~fit][:, copies]), np.zeros((~fit).sum(), dtype=int))[0]
         for label in range(len(CLASSES)):
             ours = labels[~fit] == label
             found[:, place, label] += (
@@ -126,7 +128,7 @@ def figure_1(results):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=64, help="the images' side in pixels")
-    parser.add_argument("--draws", type=int, default=16, help="noisy copies of each image, at least 15")
+    parser.add_argument("--draws", type=int, default=64, help="noisy copies of each image, at least 15")
     parser.add_argument("--figures", type=Path, default=Path("docs/figures"))
     given = parser.parse_args()
     model, images, labels = model_and_pool(given.size)

@@ -20,7 +20,7 @@ from wqlcp_data import BACKBONES, losses_of, outputs_of, published, stand_ins
 import coverset as cs
 from coverset.report.style import BLUE, CLASS_COLOURS, VERMILION, save_figure
 
-ALPHA, BETA, BETAS = 0.1, 1.2, (0.1, 0.5, 1.0, 1.2, 2.0, 4.0)
+ALPHA, BETA, BETAS = 0.1, 1.2, (0.1, 0.5, 1.2, 4.0)
 ENCODERS = {"RN-VAE": "resnet", "ViT-VAE": "vit"}
 # The score, the adapter and the VAE.
 METHODS = {

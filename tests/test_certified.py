@@ -107,7 +107,8 @@ def test_noise_goes_in_before_resizing_and_normalising():
     class Spread(nn.Module):
         def forward(self, images):
             return torch.stack(
-                [torch.zeros(len(images)), images[:, 1].mean(dim=(1, 2)) + images[:, 0].std(dim=(1, 2))], 1
+                [images.new_zeros(len(images)), images[:, 1].mean(dim=(1, 2)) + images[:, 0].std(dim=(1, 2))],
+                1,
             )
 
     model = cs.Model(Spread(), size=32, std=[1, 0.5])
@@ -185,7 +186,8 @@ def test_a_sweep_reuses_passes_across_radii():
             return images
 
     seen, (images, labels) = [], tiles(240, side=4)
-    model = cs.Model(nn.Sequential(Counting(), nearest_colour()), classes=list(COLOURS), bands="rgb")
+    module = nn.Sequential(Counting(), nearest_colour())
+    model = cs.Model(module, classes=list(COLOURS), bands="rgb", device="cpu")  # a GPU pads its batches
     points = cs.sweep(model, images, OFFSET, labels=labels, sigmas=[0.2], radii=[0, 0.3, 0.5], seed=0)
     assert points[0].mean_size < points[1].mean_size < points[2].mean_size
     assert all(point.coverage > 0.89 for point in points)

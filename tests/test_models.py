@@ -50,7 +50,7 @@ def test_the_fast_path_agrees_with_the_module_and_leaves_it_alone(name, precisio
         expected = module(torch.tensor(IMAGES) / 255)
     expected = (expected["logits"] if name == "awkward" else expected).numpy()
     model = cs.Model(module, precision=precision)
-    outputs = cs.infer(model, IMAGES)
+    outputs, tolerance = cs.infer(model, IMAGES), max(tolerance, 1e-2 * model.on_gpu)  # a GPU has TF32
     assert np.abs(outputs.logits - expected).max() < tolerance * np.abs(expected).max()
     assert outputs.model.precision == precision
     assert not np.array_equal(outputs.logits, torch.tensor(outputs.logits).bfloat16().float())
@@ -156,7 +156,7 @@ def test_a_batch_that_runs_out_of_memory_is_halved():
 
     expected = cs.infer(cs.Model(nearest_colour()), IMAGES).logits
     assert cs.infer(cs.Model(nn.Sequential(Cramped(), nearest_colour())), IMAGES).logits == pytest.approx(
-        expected
+        expected, abs=1e-4
     )
 
 

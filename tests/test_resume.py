@@ -25,7 +25,8 @@ class Mortal(torch.nn.Module):
         return images
 
 def make():
-    return cs.Model(torch.nn.Sequential(Mortal(), nearest_colour()), classes=list(COLOURS), bands="rgb", size=300)
+    module = torch.nn.Sequential(Mortal(), nearest_colour())
+    return cs.Model(module, classes=list(COLOURS), bands="rgb", size=300, device="cpu")  # many small chunks
 """
 MODEL = ["--model", "py:mortal.py:make"]
 

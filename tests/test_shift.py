@@ -157,7 +157,8 @@ def test_rehearsal_keeps_its_budget_and_the_model_is_adapted_only_where_it_pays(
             return images
 
     seen, (images, labels), (new, truth) = [], tiles(450), tiles(450, seed=1)
-    model = cs.Model(torch.nn.Sequential(Counting(), nearest_colour()), classes=list(COLOURS), bands="rgb")
+    module = torch.nn.Sequential(Counting(), nearest_colour())
+    model = cs.Model(module, classes=list(COLOURS), bands="rgb", device="cpu")  # a GPU pads its batches
     plain = cs.calibrate(cs.infer(model, images, labels=labels))
     seen.clear()
     assert np.array_equal(cs.rehearse(plain, model, images, labels=labels).thresholds, plain.thresholds)

@@ -26,7 +26,7 @@ def write_sample(data: Outputs | Path, count: int, path: Path, seed: int | None 
             raise CoversetError(
                 f"{data} is an array, whose images have no files to label. Give its saved outputs."
             )
-        total, groups, paths = len(source), source.groups, source.paths
+        total, groups, path_of = len(source), source.groups, source.path
     rows = np.random.default_rng(seed).permutation(total)[:count].tolist()
     table: list[list[object]]
     if isinstance(data, Outputs):
@@ -40,7 +40,7 @@ def write_sample(data: Outputs | Path, count: int, path: Path, seed: int | None 
         # The "./" keeps a name such as "=1.jpg" text in a spreadsheet, and still a path.
         header, table = (
             ["path", "label"],
-            [[f"./{os.path.relpath(paths[row], path.resolve().parent)}", ""] for row in rows],
+            [[f"./{os.path.relpath(path_of(row), path.resolve().parent)}", ""] for row in rows],
         )
     if groups is not None:
         header, table = (

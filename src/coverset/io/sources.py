@@ -61,22 +61,27 @@ class Source:
 
 
 class Files(Source):
+    """`names` are paths from `folder`. They stay text, since a GPU runs an image faster than a Path is made."""
+
     in_files = True
 
-    def __init__(self, paths: Sequence[Path], ids: list[str]) -> None:
+    def __init__(self, folder: Path, names: Sequence[str], ids: list[str]) -> None:
         if len(set(ids)) < len(ids):
             twice = [name for name, count in Counter(ids).items() if count > 1]
             raise CoversetError(f"These images are listed twice: {listing(twice)}. List each once.")
-        self.paths, self.ids = [path.absolute() for path in paths], ids
+        self._folder, self._names, self.ids = folder.absolute(), names, ids
+
+    def path(self, index: int) -> Path:
+        return self._folder / self._names[index]
 
     def read(self, index: int, count: int | None) -> Picture:
-        return read_picture(self.paths[index], count)
+        return read_picture(self.path(index), count)
 
     def read_reduced(self, index: int, count: int | None, enough: int | None) -> Picture:
-        return read_picture(self.paths[index], count, enough)
+        return read_picture(self.path(index), count, enough)
 
     def stamp(self, indices: Sequence[int]) -> str:
-        return str([file_stamp(self.paths[index]) for index in indices])
+        return str([file_stamp(self.path(index)) for index in indices])
 
 
 def file_stamp(path: Path) -> tuple[int, int] | None:
@@ -92,10 +97,9 @@ class Folder(Files):
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        paths = _walk(root, frozenset())
-        if not paths:
+        if not (names := _walk(root, "", frozenset())):
             raise CoversetError(f"{root} holds no images. They must end in {', '.join(SUFFIXES)}.")
-        super().__init__(paths, [path.relative_to(root).as_posix() for path in paths])
+        super().__init__(root, names, names)
 
     def raw_labels(self) -> Sequence[str]:
         if loose := [name for name in self.ids if "/" not in name]:
@@ -124,7 +128,7 @@ def natural_order(name: str) -> list[Any]:
     return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", name))]
 
 
-def _walk(folder: Path, above: frozenset[Path]) -> list[Path]:
+def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> list[str]:
     if (real := folder.resolve()) in above:  # a link back to a folder above
         return []
     found = []
@@ -132,9 +136,9 @@ def _walk(folder: Path, above: frozenset[Path]) -> list[Path]:
         if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir"):
             continue
         if entry.is_dir():
-            found += _walk(folder / entry.name, above | {real})
+            found += _walk(folder / entry.name, f"{prefix}{entry.name}/", above | {real})
         elif entry.name.lower().endswith(SUFFIXES):
-            found.append(folder / entry.name)
+            found.append(prefix + entry.name)
     return found
 
 
@@ -150,7 +154,7 @@ class Manifest(Files):
                 f"{path} has no column called path, so it lists no images. If it holds outputs, name no model."
             )
         ids = tables.filled_text(sheet, column).tolist()
-        super().__init__([path.parent / name.replace("\\", "/") for name in ids], ids)
+        super().__init__(path.parent, [name.replace("\\", "/") for name in ids], ids)
         if (column := sheet.find(tables.GROUPS)) is not None:
             self.groups = tables.group_names(sheet, column)
 
@@ -251,7 +255,7 @@ def _open(images: Any) -> Source:
     if isinstance(images, Outputs):
         raise CoversetError("This needs the images themselves, not a model's saved outputs.")
     if isinstance(images, list | tuple) and images and isinstance(images[0], str | os.PathLike):
-        return Files([Path(path) for path in images], [str(path) for path in images])
+        return Files(Path(), names := [os.fspath(path) for path in images], names)
     if hasattr(images, "batch_sampler"):
         raise CoversetError("Give the DataLoader's dataset: coverset does its own batching.")
     if hasattr(images, "shape") and not hasattr(images, "features") and len(images.shape) != 4:
@@ -274,7 +278,7 @@ def _open_path(path: Path) -> Source:
     if path.suffix.lower() == ".npy" and (stack := _stack(path)) is not None:
         return Items(stack)
     if path.suffix.lower() in SUFFIXES:
-        return Files([path], [path.name])
+        return Files(path.parent, [path.name], [path.name])
     from coverset.io import sheets
 
     if path.suffix.lower() not in sheets.SUFFIXES:

@@ -117,7 +117,7 @@ def run_source(
         lambda chunk: _read(model, vae, reader, chunk, change),
         lambda ready: _judge(model, vae, ready),
         reader,
-        chunk_size(model, reader),
+        min(chunk_size(network, reader) for network in networks),
         model.on_gpu,
         "Running the model",
         journal,

@@ -46,9 +46,12 @@ class Runner:
         if isinstance(module, torch.jit.ScriptModule):  # its layers cannot be reached
             return
 
+        # cuDNN rounds float32 convolutions to 10 bits, so a sound rewrite differs more there.
+        tolerance = (1e-2 if probe.is_cuda else 2e-3) * float(reference.abs().max())
+
         def agrees() -> bool:
             try:
-                return torch.allclose(self(probe)[0], reference, atol=2e-3 * float(reference.abs().max()))
+                return torch.allclose(self(probe)[0], reference, atol=tolerance)
             except (RuntimeError, AttributeError):
                 return False
 
