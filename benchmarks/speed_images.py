@@ -110,7 +110,7 @@ def precision():
                 model, (_, _, photos, labels) = model_for(name, "none"), images_of(name)
                 model = cs.load_model(model.source, precision=kind)
             else:
-                model, (photos, labels) = load(title, precision=kind), (each[:650] for each in files(name))
+                model, (photos, labels) = load(title, precision=kind), files(name)
             outputs = cs.infer(model, photos, labels=labels)
             sizes.append(cs.compare(outputs, methods=["lac"], splits=50, allow_empty=True)[0].mean_size)
         yield at_most(f"set size in bf16, {title}", sizes[0], "float32", sizes[1], 1.02, "{:.3f}".format, 3)

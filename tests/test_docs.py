@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import classified, softmax, tile_model, tiles, write_folder, write_raster
+from helpers import COLOURS, classified, nearest_colour, softmax, tiles, write_folder, write_raster
 
 import coverset as cs
 from coverset.cli import _COMMANDS
@@ -43,7 +43,10 @@ def test_the_complete_examples_run(page, capsys, tmp_path, monkeypatch):
 def offline(monkeypatch):
     """Small networks stand in for those that would be downloaded or trained for minutes."""
     classifier = networks.classifier
-    monkeypatch.setattr(foreign, "from_timm", lambda *_: tile_model())
+    known = {"classes": list(COLOURS), "bands": "rgb"}
+    monkeypatch.setattr(
+        foreign, "from_timm", lambda _, options: cs.Model(nearest_colour(), **known | options)
+    )
     monkeypatch.setattr(networks, "classifier", lambda _, *rest: classifier(networks.SMALL, *rest))
     monkeypatch.setitem(training_vae.VAE_PRESETS["quick"], "tiles", 100)
 
