@@ -12,8 +12,12 @@ from PIL import Image
 from speed_rows import at_most, faster
 
 import coverset as cs
+from coverset.vision.devices import has_bf16
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+BF16 = has_bf16(torch.device(DEVICE))
+# The targets are for a CPU.
+TARGET = None if DEVICE == "cuda" else 3 if BF16 else 1
 # A name, a data set, and the images to time on a CPU and on a GPU.
 MODELS = {
     "ResNet-18 at 64 px": ("resnet18.a1_in1k", "eurosat_rgb", 3000, 100_000),
@@ -85,16 +89,18 @@ def race(work, title, folder, target, **options):
 
 def images():
     for title, (_, name, on_cpu, on_gpu) in MODELS.items():
-        count, target = (on_cpu, 3) if DEVICE == "cpu" else (on_gpu, None)
-        yield race(f"folder to sets, {title}", title, folder_of(name, count), target)
+        count = on_cpu if DEVICE == "cpu" else on_gpu
+        yield race(f"folder to sets, {title}", title, folder_of(name, count), TARGET)
 
 
 def unusual_images():
-    for title, (_, name, count, _) in MODELS.items():
+    for title, (_, name, count, _) in MODELS.items() if BF16 else ():
         yield race(f"the same without bf16, {title}", title, folder_of(name, count), 1, precision="float32")
-    yield race("12-megapixel photos, ResNet-50", "ResNet-50", folder_of("imagenet_val", 32, (4000, 3000)), 3)
+    yield race(
+        "12-megapixel photos, ResNet-50", "ResNet-50", folder_of("imagenet_val", 32, (4000, 3000)), TARGET
+    )
     title = "ResNet-18 at 64 px"
-    yield race(f"16-pixel photos, {title}", title, folder_of("eurosat_rgb", 3000, (16, 16)), 3)
+    yield race(f"16-pixel photos, {title}", title, folder_of("eurosat_rgb", 3000, (16, 16)), TARGET)
 
 
 def precision():

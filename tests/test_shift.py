@@ -203,3 +203,16 @@ def test_a_large_batch_is_tested_on_a_sample_from_all_of_it(monkeypatch):
     assert calibration.adapt(new).adaptation.diagnostics["verdict"] == "no shift"
     new[1000:] *= 0.3
     assert "confidence" in calibration.adapt(new).adaptation.diagnostics["moved"]
+
+
+def test_label_smoothing_does_not_blow_the_sets_up():
+    def smoothed(n, seed, signal):
+        logits, labels = classified(n, 400, seed, spread=signal)
+        return np.log(0.9 * softmax(logits) + 0.1 / 400), labels
+
+    calibration, (new, truth) = cs.calibrate(*smoothed(1000, 0, 12)), smoothed(1000, 1, 7)
+    new[:, :200] += 0.3  # a common bias, as a real shift gives
+    adapted = calibration.adapt(new)
+    found = cs.evaluate(adapted.predict(new), truth)
+    assert adapted.adaptation.diagnostics["verdict"] == "shift"
+    assert 0.88 < found.coverage < 0.99 and found.mean_size < 20

@@ -21,6 +21,7 @@ _MIX_ONLY, _CHANGED = 0.1, 0.15
 # Forecasts are moved this share of their error towards wider sets; twice that from a simulation alone.
 _MARGIN = 0.25
 _FAR, _UNNOTICED = 0.5, 0.02
+_MANY_CLASSES, _FLOOR_MASS = 50, 0.003
 
 
 def sampled(calibration: Calibration, new: Outputs) -> Outputs:
@@ -55,6 +56,19 @@ def displacement(calibration: Calibration, new: Outputs, clean: Batch, batch: Ba
     return float(np.sqrt(max(np.square(residuals.mean(axis=0)).sum() - chance, 0) / max(within, 1e-12)))
 
 
+def has_floor(clean: Batch) -> bool:
+    """Whether a confident model spreads some probability over very many classes, as label smoothing teaches.
+
+    The slightest error in a rehearsed power would then add hundreds of classes to every set.
+    """
+    if (width := clean.logits.shape[1]) < _MANY_CLASSES:
+        return False
+    ranked = np.sort(rehearsal.softmax(clean.logits), axis=1)
+    return bool(
+        np.median(ranked[:, -1]) > 0.5 and np.median(ranked[:, : width // 2].sum(axis=1)) > _FLOOR_MASS
+    )
+
+
 def auto(calibration: Calibration, new: Outputs) -> Adaptation:
     tuned = new.model is not None and new.model.tuned_by is not None
     # A tuned model was not the one calibrated, so even unchanged thresholds are only an estimate.
@@ -67,7 +81,7 @@ def auto(calibration: Calibration, new: Outputs) -> Adaptation:
     clean, batch = rehearsal.clean_batch(calibration), Batch.of(calibration, part.logits)
     moved = displacement(calibration, part, clean, batch)
     # Rehearsal is the better guide to a real change, and QTC to a slight one or to a new class mix.
-    share = float(np.clip((moved - _MIX_ONLY) / (_CHANGED - _MIX_ONLY), 0, 1))
+    share = 0.0 if has_floor(clean) else float(np.clip((moved - _MIX_ONLY) / (_CHANGED - _MIX_ONLY), 0, 1))
     calm = float(np.mean(after["doubt"] <= np.quantile(before["doubt"], 1 - alpha, method="higher")))
     belief, beyond = _belief(calibration, clean, batch, tuned, _FAR < moved < np.inf)
     beyond, width = beyond and share > 0, plain.shape[1]
@@ -86,7 +100,11 @@ def auto(calibration: Calibration, new: Outputs) -> Adaptation:
             "is unknown. Labels are needed: draw images to label with coverset sample."
         )
     facts |= {
-        "verdict": "beyond rehearsal" if beyond else "shift" if share > 0 else "class mix or slight shift",
+        "verdict": "beyond rehearsal"
+        if beyond
+        else "shift"
+        if moved > _MIX_ONLY
+        else "class mix or slight shift",
         "displacement": moved,
         "plain_coverage": calm + share * (float(expected) - calm),
         "rehearsed_on": "images" if calibration.rehearsal else "logits",
