@@ -126,7 +126,7 @@ class Outputs:
 def as_outputs(values: Any, classes: Any = None) -> Outputs:
     """Wrap bare outputs, or name the classes of outputs that have no names yet."""
     if not isinstance(values, Outputs):
-        return Outputs(values, classes=Classes(()) if classes is None else classes)
+        return Outputs(values, classes=unnamed_classes(0) if classes is None else classes)
     if classes is None:
         return values
     check_same_classes(Classes.of(classes), values.classes)

@@ -22,12 +22,14 @@ ENOUGH_TO_TELL = 50
 
 def is_probability(values: np.ndarray) -> np.ndarray:
     """Which rows could be probabilities."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        total = np.einsum("ij->i", values.astype(np.float32, copy=False))  # sum is slow on short rows
-        if values.shape[1] == 1:
-            return (total >= 0) & (total <= 1)
-        positive = values.min(initial=0) >= 0 or values.min(axis=1) >= 0
-        return positive & (np.abs(total - 1) <= _SUM_TOLERANCE)
+    if values.dtype != np.float32:
+        with np.errstate(over="ignore"):
+            values = values.astype(np.float32)
+    total = np.einsum("ij->i", values)  # sum is slow on short rows, and warns of inf - inf
+    if values.shape[1] == 1:
+        return (total >= 0) & (total <= 1)
+    sums_to_one = (total >= 1 - _SUM_TOLERANCE) & (total <= 1 + _SUM_TOLERANCE)
+    return sums_to_one if values.min(initial=0) >= 0 else sums_to_one & (values.min(axis=1) >= 0)
 
 
 def guess_kind(values: np.ndarray) -> str:

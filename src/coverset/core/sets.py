@@ -59,7 +59,9 @@ class Guarantee:
 
 def fill_empty(mask: np.ndarray, top: np.ndarray) -> None:
     """Give each empty set its top class, in place. That can only raise coverage."""
-    doubtful = np.flatnonzero(~mask[np.arange(len(mask)), top])  # few sets lack their top class
+    if (has_top := mask[np.arange(len(mask)), top]).all():  # few sets lack their top class
+        return
+    doubtful = np.flatnonzero(~has_top)
     empty = doubtful[~mask[doubtful].any(axis=1)]
     mask[empty, top[empty]] = True
 

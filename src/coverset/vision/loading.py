@@ -4,6 +4,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, explaining_imports, listing
 from coverset.core.provenance import ModelRecord
 from coverset.io.atomic import PathLike, existing_file
@@ -81,21 +82,22 @@ def _recorded_source(record: ModelRecord, role: str, beside: Path) -> str:
     raise CoversetError(f"The calibration's {role} is no longer at {file}. Give it with {option}.")
 
 
+def _plain(setting: Any) -> Any:
+    """A setting in types that a calibration can save. Another model's classes keep their wnids."""
+    if hasattr(setting, "tolist"):
+        return setting.tolist()
+    return (
+        list(setting) if isinstance(setting, tuple | range) and not isinstance(setting, Classes) else setting
+    )
+
+
 @explaining_imports()
 def _load(source: str, precision: str, device: str | None, settings: dict[str, Any]) -> Network:
     if unknown := settings.keys() - set(SETTINGS):
         raise CoversetError(
             f"Unknown model setting {listing(sorted(unknown))}. They are {', '.join(SETTINGS)}."
         )
-    settings = {
-        name: value.tolist()
-        if hasattr(value, "tolist")
-        else list(value)
-        if isinstance(value, tuple | range)
-        else value
-        for name, value in settings.items()
-        if value is not None
-    }
+    settings = {name: _plain(value) for name, value in settings.items() if value is not None}
     options = (
         settings
         | ({} if precision == "auto" else {"precision": precision})
