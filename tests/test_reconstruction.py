@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from helpers import classified, softmax
+import torch
+from helpers import classified, softmax, tile_model, tiles
 
 import coverset as cs
 
@@ -46,3 +47,15 @@ def test_a_lower_loss_leaves_rlscp_plain():
 def test_without_a_vae():
     with pytest.raises(cs.CoversetError, match="train-vae"):
         cs.calibrate(LOGITS, LABELS).adapt(LOGITS, method="wqlcp")
+
+
+def test_a_vae_on_larger_images_than_the_classifiers_gets_smaller_batches():
+    class Loss(torch.nn.Module):
+        def forward(self, images):
+            seen.append(len(images))
+            return images.mean(dim=(1, 2, 3))[:, None]
+
+    seen, vae = [], cs.Model(Loss(), bands="rgb", size=224, device="cpu")
+    vae.role = "vae"
+    assert cs.infer(tile_model(), tiles(40)[0], vae=vae).signals["reconstruction"].shape == (40,)
+    assert max(seen) == 8
