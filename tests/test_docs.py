@@ -108,7 +108,7 @@ def test_the_commands_and_fragments_run(page, cli, offline):
             [r"B04 +offset", "Wrote 144 sets", "tiles may be forest"],
             "land-cover/scene.html",
         ),
-        (WALK_THROUGHS[1], ["below target", r"Coverage 0\.(8[5-9]|9)", "Drift: raise"], "drift/logits.html"),
+        (WALK_THROUGHS[1], ["below target", r"Coverage 0\.9", "Drift: raise"], "drift/logits.html"),
     ],
     ids=["land-cover", "drift"],
 )

@@ -115,10 +115,15 @@ class Score:
         """Whether scores rise with rank, so that a set is the likeliest few classes."""
         return self.name in _BY_RANK and self.rank_caps is None
 
+    @cached_property
+    def _is_surprise(self) -> bool:
+        """Whether the score is -log p and nothing more."""
+        return self.name == "lac" and self.rank_caps is None
+
     def of_labels(self, rows: Rows, labels: np.ndarray, seed: int) -> np.ndarray:
         """Each row's score (r,) for one class."""
         own = rows.of_class(labels)
-        if self.name == "lac" and self.rank_caps is None:
+        if self._is_surprise:
             return rows.surprise(own)[:, 0]
         if not self._quick:
             return self.of_all(rows, seed)[rows.index, labels]
@@ -171,7 +176,7 @@ class Score:
         """Write `score <= limits` to `out`. `limits` is (r or 1, classes or 1)."""
         if self._quick and limits.shape[1] == 1:
             np.greater_equal(rows.values, self._least_kept(rows, limits, seed), out=out)
-        elif self.name == "lac" and self.rank_caps is None:
+        elif self._is_surprise:
             rows.surprise_within(limits, out)
         else:
             scores = self.of_all(rows, seed)

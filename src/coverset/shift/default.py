@@ -99,12 +99,9 @@ def auto(calibration: Calibration, new: Outputs) -> Adaptation:
             "The shift is unlike any that was rehearsed, so the sets were widened further and their coverage "
             "is unknown. Labels are needed: draw images to label with coverset sample."
         )
+    verdict = "shift" if moved > _MIX_ONLY else "class mix or slight shift"
     facts |= {
-        "verdict": "beyond rehearsal"
-        if beyond
-        else "shift"
-        if moved > _MIX_ONLY
-        else "class mix or slight shift",
+        "verdict": "beyond rehearsal" if beyond else verdict,
         "displacement": moved,
         "plain_coverage": calm + share * (float(expected) - calm),
         "rehearsed_on": "images" if calibration.rehearsal else "logits",

@@ -10,7 +10,7 @@ from coverset.io.sources import Source
 from coverset.robust.threat import Noise, Threat
 from coverset.vision.devices import to_device
 from coverset.vision.network import Network
-from coverset.vision.preprocessing import as_float
+from coverset.vision.preprocessing import float_copy
 from coverset.vision.reading import Loaded
 
 
@@ -40,7 +40,7 @@ class Fault:
 
     def apply(self, images: torch.Tensor, parameters: torch.Tensor) -> torch.Tensor:
         """A faulty float32 copy of `images` (n, bands, h, w). Values are not clipped."""
-        result = as_float(images) if images.dtype == torch.uint8 else images.clone()
+        result = float_copy(images)
         everywhere = self.bands == list(range(images.shape[1]))
         place = (slice(None), slice(None) if everywhere else self.bands, *self._window(images))
         part = result[place]

@@ -86,9 +86,9 @@ def _plain(setting: Any) -> Any:
     """A setting in types that a calibration can save. Another model's classes keep their wnids."""
     if hasattr(setting, "tolist"):
         return setting.tolist()
-    return (
-        list(setting) if isinstance(setting, tuple | range) and not isinstance(setting, Classes) else setting
-    )
+    if isinstance(setting, tuple | range) and not isinstance(setting, Classes):
+        return list(setting)
+    return setting
 
 
 @explaining_imports()

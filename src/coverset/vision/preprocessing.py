@@ -33,7 +33,7 @@ class Preprocessing(Steps):
         return centre(images, height, width)
 
     def normalise(self, images: torch.Tensor) -> torch.Tensor:
-        result = as_float(images) if images.dtype == torch.uint8 else images.clone()
+        result = float_copy(images)
         if self.mean is not None:
             result -= self._row(self.mean, result)
         if self.std is not None:
@@ -51,6 +51,11 @@ class Preprocessing(Steps):
 
 def as_float(images: torch.Tensor) -> torch.Tensor:
     return images.float().div_(255) if images.dtype == torch.uint8 else images
+
+
+def float_copy(images: torch.Tensor) -> torch.Tensor:
+    """As `as_float`, but never the images themselves, so that it can be changed in place."""
+    return as_float(images) if images.dtype == torch.uint8 else images.clone()
 
 
 def by_shape(
