@@ -5,7 +5,7 @@ import warnings
 from fractions import Fraction
 
 import numpy as np
-from common import CACHE, data, print_table
+from common import data, files, print_table, stored
 from peers import ALPHA, crepes, mapie
 from scipy.special import softmax
 
@@ -28,9 +28,11 @@ def oracle(old, labels, new, by_class):
 
 
 def agreement():
-    imagenet = [
-        cs.load(CACHE / f"shift-imagenet-cnn-{part}.out") for part in ("calibration", "none")
-    ]  # from shift.py
+    paths, wnids = files("imagenet_val")
+    outputs = stored(
+        "agreement-imagenet", lambda: cs.infer(cs.load_model("timm:resnet18.a1_in1k"), paths, labels=wnids)
+    )
+    imagenet = outputs[:650], outputs[650:]
     cifar = np.load(data("cifar10_probabilities.npz"))
     cases = {
         "CIFAR-10": (*np.split(cifar["probs"].astype(np.float32), 2), cifar["labels"][:5000].astype(int)),
