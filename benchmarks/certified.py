@@ -11,15 +11,15 @@ import numpy as np
 from common import CACHE, cached, files, print_table, thumbnails
 
 import coverset as cs
+from coverset.certified.attack import Attacker
+from coverset.certified.faults import Seeds
+from coverset.certified.rules import Rule, replay
+from coverset.certified.smoothing import Smoother
+from coverset.certified.tuning import with_reference
 from coverset.core.partition import divide
-from coverset.io.sources import open_source
-from coverset.robust.methods import Rule, replay
-from coverset.robust.tuning import with_reference
-from coverset.vision.attack import Attacker
-from coverset.vision.faults import Seeds
-from coverset.vision.inference import reader_for
-from coverset.vision.loop import chunked, map_chunks
-from coverset.vision.smoothing import Smoother
+from coverset.data.sources import open_source
+from coverset.execution.inference import reader_for
+from coverset.execution.loop import chunked, map_chunks
 
 ALPHA, SIDE, SPLITS, RATIOS = 0.1, 64, 50, (0.5, 1.0, 2.0)
 # Training images, epochs, images left for calibration and test, and the share of those that calibrate.

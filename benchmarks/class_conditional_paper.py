@@ -11,13 +11,13 @@ from common import CACHE, cached, files, print_table, thumbnails
 from matplotlib.figure import Figure
 
 import coverset as cs
+from coverset.certified.faults import Seeds
+from coverset.certified.rules import Rule, replay
+from coverset.certified.smoothing import Smoother
 from coverset.core.partition import divide
-from coverset.io.sources import open_source
+from coverset.data.sources import open_source
+from coverset.execution.inference import reader_for
 from coverset.report.style import BLUE, CLASS_COLOURS, save_figure
-from coverset.robust.methods import Rule, replay
-from coverset.vision.faults import Seeds
-from coverset.vision.inference import reader_for
-from coverset.vision.smoothing import Smoother
 
 CLASSES = ("agricultural", "airplane", "baseballdiamond", "beach", "buildings")
 PERTURBED = np.array([True, True, False, False, True])

@@ -9,12 +9,12 @@ import torch
 from common import CACHE, data, files, stored, thumbnails
 
 import coverset as cs
-from coverset.io.sources import open_source
-from coverset.vision.corruptions import FAMILIES, corrupt
-from coverset.vision.faults import Seeds
-from coverset.vision.inference import reader_for
-from coverset.vision.norm_layers import ALIGNED_IMAGES, align, norm_statistics, read_sample
-from coverset.vision.rehearsal import MOST_PASSES, read_pool, run_scenes
+from coverset.certified.faults import Seeds
+from coverset.data.sources import open_source
+from coverset.execution.inference import reader_for
+from coverset.shift.corruptions import FAMILIES, corrupt
+from coverset.shift.image_rehearsal import MOST_PASSES, read_pool, run_scenes
+from coverset.shift.norm_layers import ALIGNED_IMAGES, align, norm_statistics, read_sample
 
 BACKBONES = {"cnn": "timm:resnet18.a1_in1k", "vit": "timm:vit_small_patch16_224.augreg_in21k_ft_in1k"}
 CORRUPTED, NATURAL = 400, 600

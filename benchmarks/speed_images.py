@@ -12,7 +12,7 @@ from PIL import Image
 from speed_rows import at_most, faster
 
 import coverset as cs
-from coverset.vision.devices import has_bf16
+from coverset.models.devices import has_bf16
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 BF16 = has_bf16(torch.device(DEVICE))

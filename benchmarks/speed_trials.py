@@ -12,7 +12,7 @@ from speed_images import MODELS, folder_of, load
 from speed_rows import at_most, faster, under
 
 import coverset as cs
-from coverset.vision.faults import Fault
+from coverset.certified.faults import Fault
 
 
 def compiled():

@@ -6,7 +6,7 @@ from common import cached, print_table, stored, thumbnails
 from shift_data import listed, model_for, outputs_for, vae_for
 
 import coverset as cs
-from coverset.vision.corruptions import corrupt, haze
+from coverset.shift.corruptions import corrupt, haze
 
 ALPHA, DELAY, BATCH, IMAGES, REPEATS = 0.1, 200, 20, 6000, 5
 MODEL = ("eurosat", "cnn")

@@ -6,10 +6,10 @@ import torch
 from helpers import COLOURS, classified, nearest_colour, softmax, tile_model, tiles, write_folder
 
 import coverset as cs
+from coverset.certified import votes
+from coverset.certified.rules import replay
 from coverset.core.rows import Rows
-from coverset.robust import votes
-from coverset.robust.methods import replay
-from coverset.vision import loop
+from coverset.execution import loop
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]

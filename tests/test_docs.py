@@ -14,7 +14,8 @@ from helpers import COLOURS, classified, nearest_colour, softmax, tiles, write_f
 
 import coverset as cs
 from coverset.cli import _COMMANDS
-from coverset.vision import foreign, networks, training_vae
+from coverset.models import architectures, foreign
+from coverset.training import vae as training_vae
 
 ROOT = Path(__file__).parent.parent
 WALK_THROUGHS = [ROOT / "docs/land-cover.md", ROOT / "docs/drift.md"]
@@ -42,12 +43,12 @@ def test_the_complete_examples_run(page, capsys, tmp_path, monkeypatch):
 @pytest.fixture
 def offline(monkeypatch):
     """Small networks stand in for those that would be downloaded or trained for minutes."""
-    classifier = networks.classifier
+    classifier = architectures.classifier
     known = {"classes": list(COLOURS), "bands": "rgb"}
     monkeypatch.setattr(
         foreign, "from_timm", lambda _, options: cs.Model(nearest_colour(), **known | options)
     )
-    monkeypatch.setattr(networks, "classifier", lambda _, *rest: classifier(networks.SMALL, *rest))
+    monkeypatch.setattr(architectures, "classifier", lambda _, *rest: classifier(architectures.SMALL, *rest))
     monkeypatch.setitem(training_vae.VAE_PRESETS["quick"], "tiles", 100)
 
 

@@ -9,8 +9,8 @@ from PIL import Image
 from torch import nn
 
 import coverset as cs
-from coverset.vision.loading import reload
-from coverset.vision.networks import BetaVAE, timm_classes
+from coverset.models.architectures import BetaVAE, timm_classes
+from coverset.models.loading import reload
 
 IMAGES, LABELS = tiles(24, side=32)
 

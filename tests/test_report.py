@@ -11,7 +11,7 @@ from PIL import Image
 
 import coverset as cs
 from coverset.core.bands import PRESETS
-from coverset.io.sources import open_source
+from coverset.data.sources import open_source
 from coverset.report.thumbnails import thumbnail
 
 ODD_NAMES = ["<b>bold</b>", '"><img src=x onerror=alert(1)>', r"$\frac$ & _co", "森林\x01", "n" * 300]

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import coverset as cs
+from coverset.shift.corruptions import FAMILIES, corrupt
 from coverset.shift.detection import detect, shared_signals
-from coverset.vision.corruptions import FAMILIES, corrupt
 
 CENTRES = 1.1 * np.eye(8, 12) * 2.5
 quiet = pytest.mark.filterwarnings("ignore::coverset.CoversetWarning")

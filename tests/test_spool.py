@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import coverset as cs
-from coverset.io import spool
+from coverset.execution import spool
 
 
 @pytest.mark.parametrize("room", [1, 100, 10**6])

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binom
 
+from coverset.certified import votes
+from coverset.certified.rules import Rule, down, replay
 from coverset.core.classes import Classes
 from coverset.core.partition import divide
-from coverset.robust import votes
-from coverset.robust.methods import Rule, down, replay
 
 
 @pytest.mark.parametrize(("most", "lead"), [(1, 1), (4, 2), (7, 2), (8, 3), (2, 5)])

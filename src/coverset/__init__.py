@@ -16,74 +16,74 @@ from coverset.core.sets import Guarantee, PredictionSets
 from coverset.core.threshold import threshold
 
 if TYPE_CHECKING:
-    from coverset.engines.ray_data import Ray as Ray
+    from coverset.certified.attack import stress as stress
+    from coverset.certified.band_statistics import estimate_noise as estimate_noise
+    from coverset.certified.certificate import Certificate as Certificate
+    from coverset.certified.fitting import certify as certify
+    from coverset.certified.sweep import size_by_radius as size_by_radius
+    from coverset.certified.sweep import sweep as sweep
+    from coverset.certified.threat import Noise as Noise
+    from coverset.certified.threat import Threat as Threat
+    from coverset.data.pixels import map_pixels as map_pixels
+    from coverset.data.pixels import read_pixels as read_pixels
+    from coverset.data.scenes import Scene as Scene
+    from coverset.data.tables import read_outputs as read_outputs
     from coverset.estimator import ConformalClassifier as ConformalClassifier
-    from coverset.io.archive import load as load
-    from coverset.io.archive import save as save
-    from coverset.io.journal import Journal as Journal
-    from coverset.io.maps import write_map as write_map
-    from coverset.io.monitors import Monitor as Monitor
-    from coverset.io.pixels import map_pixels as map_pixels
-    from coverset.io.pixels import read_pixels as read_pixels
-    from coverset.io.scenes import Scene as Scene
-    from coverset.io.sets import write_sets as write_sets
-    from coverset.io.streams import Stream as Stream
-    from coverset.io.tables import read_outputs as read_outputs
+    from coverset.execution.inference import infer as infer
+    from coverset.execution.journal import Journal as Journal
+    from coverset.execution.ray_data import Ray as Ray
+    from coverset.models.loading import load_model as load_model
+    from coverset.models.loading import load_vae as load_vae
+    from coverset.models.model import Model as Model
+    from coverset.online.monitor import Monitor as Monitor
+    from coverset.online.stream import Stream as Stream
     from coverset.report import plot as plot
     from coverset.report.reports import write_report as write_report
-    from coverset.robust.certificate import Certificate as Certificate
-    from coverset.robust.threat import Noise as Noise
-    from coverset.robust.threat import Threat as Threat
-    from coverset.vision.attack import stress as stress
-    from coverset.vision.band_statistics import estimate_noise as estimate_noise
-    from coverset.vision.certified import certify as certify
-    from coverset.vision.inference import infer as infer
-    from coverset.vision.loading import load_model as load_model
-    from coverset.vision.loading import load_vae as load_vae
-    from coverset.vision.model import Model as Model
-    from coverset.vision.norm_layers import minimise_entropy as minimise_entropy
-    from coverset.vision.rehearsal import adapt_model as adapt_model
-    from coverset.vision.rehearsal import rehearse as rehearse
-    from coverset.vision.sweep import size_by_radius as size_by_radius
-    from coverset.vision.sweep import sweep as sweep
-    from coverset.vision.training import train as train
-    from coverset.vision.training_vae import train_vae as train_vae
+    from coverset.shift.image_rehearsal import adapt_model as adapt_model
+    from coverset.shift.image_rehearsal import rehearse as rehearse
+    from coverset.shift.norm_layers import minimise_entropy as minimise_entropy
+    from coverset.storage.archive import load as load
+    from coverset.storage.archive import save as save
+    from coverset.storage.maps import write_map as write_map
+    from coverset.storage.sets import write_sets as write_sets
+    from coverset.training.classifier import train as train
+    from coverset.training.vae import train_vae as train_vae
 
 __version__ = "0.1.0"
 
 # Loaded on first use, so that `import coverset` costs no more than NumPy.
 _LAZY = {
-    "Certificate": "robust.certificate",
+    "Certificate": "certified.certificate",
     "ConformalClassifier": "estimator",
-    "Journal": "io.journal",
-    "Model": "vision.model",
-    "Monitor": "io.monitors",
-    "Noise": "robust.threat",
-    "Ray": "engines.ray_data",
-    "Scene": "io.scenes",
-    "Stream": "io.streams",
-    "Threat": "robust.threat",
-    "adapt_model": "vision.rehearsal",
-    "certify": "vision.certified",
-    "estimate_noise": "vision.band_statistics",
-    "infer": "vision.inference",
-    "load": "io.archive",
-    "load_model": "vision.loading",
-    "load_vae": "vision.loading",
-    "map_pixels": "io.pixels",
-    "minimise_entropy": "vision.norm_layers",
-    "read_outputs": "io.tables",
-    "read_pixels": "io.pixels",
-    "rehearse": "vision.rehearsal",
-    "save": "io.archive",
-    "size_by_radius": "vision.sweep",
-    "stress": "vision.attack",
-    "sweep": "vision.sweep",
-    "train": "vision.training",
-    "train_vae": "vision.training_vae",
-    "write_map": "io.maps",
+    "Journal": "execution.journal",
+    "Model": "models.model",
+    "Monitor": "online.monitor",
+    "Noise": "certified.threat",
+    "Ray": "execution.ray_data",
+    "Scene": "data.scenes",
+    "Stream": "online.stream",
+    "Threat": "certified.threat",
+    "adapt_model": "shift.image_rehearsal",
+    "certify": "certified.fitting",
+    "estimate_noise": "certified.band_statistics",
+    "infer": "execution.inference",
+    "load": "storage.archive",
+    "load_model": "models.loading",
+    "load_vae": "models.loading",
+    "map_pixels": "data.pixels",
+    "minimise_entropy": "shift.norm_layers",
+    "read_outputs": "data.tables",
+    "read_pixels": "data.pixels",
+    "rehearse": "shift.image_rehearsal",
+    "save": "storage.archive",
+    "size_by_radius": "certified.sweep",
+    "stress": "certified.attack",
+    "sweep": "certified.sweep",
+    "train": "training.classifier",
+    "train_vae": "training.vae",
+    "write_map": "storage.maps",
     "write_report": "report.reports",
-    "write_sets": "io.sets",
+    "write_sets": "storage.sets",
 }
 
 __all__ = [

@@ -9,12 +9,12 @@ import coverset as cs
 from coverset.core.provenance import ModelRecord
 
 if TYPE_CHECKING:
-    from coverset.vision.network import Network
+    from coverset.models.network import Network
 
 
 def own_score(name: str | None) -> Any:
     """The function of py:FILE.py:FUNCTION."""
-    from coverset.io.plugins import import_named
+    from coverset.models.plugins import import_named
 
     if name is not None and not name.startswith("py:"):
         raise cs.CoversetError(f"Here --score names your own function, as py:FILE.py:FUNCTION, not {name!r}.")
@@ -31,7 +31,7 @@ def load_calibration(path: Path, score: str | None = None) -> Any:
 def load_model(
     source: str, settings: Path | None, scale: float | None, precision: str, device: str | None
 ) -> "Network":
-    from coverset.io.atomic import existing_file
+    from coverset.storage.atomic import existing_file
 
     try:
         given = json.loads(existing_file(settings).read_bytes()) if settings else {}
@@ -61,14 +61,14 @@ def reload(
         )
     if record is None:
         return cs.load_model(str(source), device=device)
-    from coverset.vision import loading
+    from coverset.models import loading
 
     return loading.reload(record, role, source, calibration.parent, device)
 
 
 def open_images(images: Any, model: "Network", labelled: bool) -> Any:
-    from coverset.io.sources import open_source
-    from coverset.vision.inference import check_labelled
+    from coverset.data.sources import open_source
+    from coverset.execution.inference import check_labelled
 
     source = open_source(images)
     if labelled:

@@ -67,7 +67,7 @@ def run(
 ) -> None:
     """Write a prediction set for each image, or map a scene. Run it again to resume if it was stopped."""
     request = Request.of(locals())
-    from coverset.io import sets as set_files
+    from coverset.storage import sets as set_files
 
     alphas = o.numbers(alpha, "--alpha") if alpha else []
     paths, pages = (_for_each_alpha(path, alphas) for path in (output, report))

@@ -74,7 +74,7 @@ class Request:
                     f"A map is made of one GeoTIFF or VRT, and {self.data} is neither. Write a .csv."
                 )
             return None
-        from coverset.io.scenes import open_scene
+        from coverset.data.scenes import open_scene
 
         window = self.window or self.plain.image_size
         with open_scene(self.data) as raster:
@@ -88,7 +88,7 @@ class Request:
         return cs.Scene(self.data, window, self.stride)
 
     def _saved(self) -> cs.Outputs | None:
-        from coverset.io.tables import saved_outputs
+        from coverset.data.tables import saved_outputs
 
         if self.labels:
             classes = self.plain.classes

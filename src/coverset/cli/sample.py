@@ -23,8 +23,8 @@ def run(
     json: o.Json = False,
 ) -> None:
     """Draw images at random to label. Calibrating on them makes the sets exact again."""
-    from coverset.io.sampling import write_sample
-    from coverset.io.tables import saved_outputs
+    from coverset.data.tables import saved_outputs
+    from coverset.storage.sample_sheet import write_sample
 
     if precision is not None:
         o.refuse_unused("with --precision", count=count)

@@ -16,7 +16,7 @@ def run(
     json: o.Json = False,
 ) -> None:
     """Feed true labels to a stream, in any order. A label that is fed twice counts once."""
-    from coverset.io.tables import read_labels
+    from coverset.data.tables import read_labels
 
     following = cs.Stream(path=stream, score=jobs.own_score(score))
     before = following.status.labelled

@@ -10,7 +10,7 @@ from coverset.core.metrics import Evaluation
 from coverset.core.sets import PredictionSets
 
 if TYPE_CHECKING:
-    from coverset.vision.attack import Stress
+    from coverset.certified.attack import Stress
 
 # If the coverage may lie this far below the target, the labels have not shown that it is on target.
 _TOO_VAGUE = 0.1

@@ -68,8 +68,8 @@ class Layers:
 
 def layers_of(sets: Any, scene: Any = None) -> Layers:
     """Of sets and their `Scene`, or of a file from `write_map` or `map_pixels`, at 1,000 pixels a side at most."""
-    from coverset.io.maps import cells_of
-    from coverset.io.scenes import Scene, open_scene
+    from coverset.data.scenes import Scene, open_scene
+    from coverset.storage.maps import cells_of
 
     if isinstance(sets, PredictionSets):
         if not isinstance(scene, Scene):

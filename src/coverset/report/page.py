@@ -13,8 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import coverset
-from coverset.io.atomic import PathLike, replacing
 from coverset.report.answers import Answer
+from coverset.storage.atomic import PathLike, replacing
 
 # In inches. At this width a figure can still be read on a phone.
 _WIDTH = 4.6

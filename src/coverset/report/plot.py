@@ -17,8 +17,8 @@ from coverset.shift.detection import scalar_signals, shared_signals
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from coverset.vision.attack import Stress
-    from coverset.vision.sweep import SweepPoint
+    from coverset.certified.attack import Stress
+    from coverset.certified.sweep import SweepPoint
 
 __all__ = ["comparison", "coverage", "map", "radius", "shift", "sizes", "stress"]
 

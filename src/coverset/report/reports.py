@@ -13,12 +13,12 @@ from coverset.core.comparison import Comparison
 from coverset.core.errors import CoversetError, explaining_imports
 from coverset.core.metrics import evaluate
 from coverset.core.sets import PredictionSets
-from coverset.io.atomic import PathLike
 from coverset.report import answers, plot, sections
 from coverset.report.maps import layers_of
 from coverset.report.page import Chart, Page, Section, Table, write_page
 from coverset.report.style import check_report_path
 from coverset.shift.detection import detect, shared_signals
+from coverset.storage.atomic import PathLike
 
 _ATTACKED = ", certified and under attack"
 
@@ -153,8 +153,8 @@ def _of_images(sets: PredictionSets, images: Any, model: Any, image_bands: Any, 
         return []
     if images is None:
         return sections.examples(sets, lambda _: None, when)
-    from coverset.io.scenes import Scene
-    from coverset.io.sources import open_source
+    from coverset.data.scenes import Scene
+    from coverset.data.sources import open_source
     from coverset.report.thumbnails import thumbnail
 
     source, parts = open_source(images), []

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from coverset.core.errors import CoversetError
-from coverset.io.atomic import check_writable, replacing
+from coverset.storage.atomic import check_writable, replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,8 +8,8 @@ from PIL import Image
 
 from coverset.core.bands import RGB, find_band
 from coverset.core.errors import CoversetError
-from coverset.io.pictures import UnreadableError
-from coverset.io.sources import Source
+from coverset.data.pictures import UnreadableError
+from coverset.data.sources import Source
 
 _SIDE = 160
 _TRUE_COLOURS = (RGB, ("B04", "B03", "B02"))

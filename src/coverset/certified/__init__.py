@@ -1,0 +1,1 @@
+"""Sets that keep their coverage under every fault of a threat."""

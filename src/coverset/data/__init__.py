@@ -1,0 +1,1 @@
+"""What users bring: tables, images and scenes."""

@@ -1,1 +1,0 @@
-"""Other places to run the chunks of a job than this process."""

@@ -1,0 +1,1 @@
+"""The loop over images: threads, processes, Ray and resuming."""

@@ -1,0 +1,1 @@
+"""Networks from torch, timm, Hugging Face and ONNX, with their preprocessing."""

@@ -1,1 +1,0 @@
-"""Certified sets, on arrays of scores from noisy copies of images."""

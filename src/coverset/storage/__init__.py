@@ -1,0 +1,1 @@
+"""What coverset writes: archives, sets, maps and state files."""
