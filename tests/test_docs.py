@@ -10,7 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import COLOURS, classified, nearest_colour, softmax, tiles, write_folder, write_raster
+from helpers import COLOURS, classified, softmax, tiles
+from image_files import write_folder, write_raster
+from small_models import nearest_colour
 
 import coverset as cs
 from coverset.cli import _COMMANDS
@@ -83,8 +85,12 @@ def test_the_commands_and_fragments_run(page, cli, offline):
     for name in ("photos.cal", "landuse.cal"):
         cs.save(cs.calibrate(outputs), name)
     threat = cs.Threat(bands=[0], radius=0.25)
+    images, labels = tiles(45, side=64)
+    certificate = (
+        None if multispectral else cs.certify(model, images, threat, labels=labels, sigma=0.5, draws=8)
+    )
     known = {"cs": cs, "outputs": outputs, "ids": outputs.ids, "labels": outputs.labels, "threat": threat}
-    known |= {"cal": cs.load("photos.cal"), "cert": cs.certify(model, "summer", threat, sigma=0.5, draws=8)}
+    known |= {"cal": cs.load("photos.cal"), "cert": certificate}
     ran = 0
     for kind, code in blocks(page):
         if kind == "py":

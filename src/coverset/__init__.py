@@ -3,28 +3,31 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from coverset import shift as _registers_the_adapters  # noqa: F401
+from coverset.core.adaptation import Adaptation
 from coverset.core.calibration import Calibration
 from coverset.core.comparison import compare
 from coverset.core.errors import CoversetError, CoversetWarning, explaining_imports
 from coverset.core.fitting import calibrate
+from coverset.core.guarantee import Guarantee
 from coverset.core.metrics import Evaluation, evaluate
 from coverset.core.multilabel import MultiLabelCalibration, calibrate_multilabel
 from coverset.core.outputs import Outputs
 from coverset.core.planning import coverage_range, images_for
 from coverset.core.scores import Score
-from coverset.core.sets import Guarantee, PredictionSets
+from coverset.core.sets import PredictionSets
+from coverset.core.shift_result import Shift, Verdict
 from coverset.core.threshold import threshold
 
 if TYPE_CHECKING:
-    from coverset.certified.attack import stress as stress
     from coverset.certified.band_statistics import estimate_noise as estimate_noise
     from coverset.certified.certificate import Certificate as Certificate
     from coverset.certified.fitting import certify as certify
+    from coverset.certified.stress import stress as stress
     from coverset.certified.sweep import size_by_radius as size_by_radius
     from coverset.certified.sweep import sweep as sweep
     from coverset.certified.threat import Noise as Noise
     from coverset.certified.threat import Threat as Threat
-    from coverset.data.pixels import map_pixels as map_pixels
     from coverset.data.pixels import read_pixels as read_pixels
     from coverset.data.scenes import Scene as Scene
     from coverset.data.tables import read_outputs as read_outputs
@@ -48,6 +51,7 @@ if TYPE_CHECKING:
     from coverset.storage.sets import write_sets as write_sets
     from coverset.training.classifier import train as train
     from coverset.training.vae import train_vae as train_vae
+    from coverset.workflows.pixel_maps import map_pixels as map_pixels
 
 __version__ = "0.1.0"
 
@@ -70,14 +74,14 @@ _LAZY = {
     "load": "storage.archive",
     "load_model": "models.loading",
     "load_vae": "models.loading",
-    "map_pixels": "data.pixels",
+    "map_pixels": "workflows.pixel_maps",
     "minimise_entropy": "shift.norm_layers",
     "read_outputs": "data.tables",
     "read_pixels": "data.pixels",
     "rehearse": "shift.image_rehearsal",
     "save": "storage.archive",
     "size_by_radius": "certified.sweep",
-    "stress": "certified.attack",
+    "stress": "certified.stress",
     "sweep": "certified.sweep",
     "train": "training.classifier",
     "train_vae": "training.vae",
@@ -87,6 +91,7 @@ _LAZY = {
 }
 
 __all__ = [
+    "Adaptation",
     "Calibration",
     "CoversetError",
     "CoversetWarning",
@@ -96,6 +101,8 @@ __all__ = [
     "Outputs",
     "PredictionSets",
     "Score",
+    "Shift",
+    "Verdict",
     "calibrate",
     "calibrate_multilabel",
     "compare",

@@ -9,7 +9,7 @@ import numpy as np
 
 from coverset.certified.estimation import FEWEST_IMAGES, NoiseEstimate, estimate
 from coverset.core.errors import CoversetError
-from coverset.core.provenance import check_same_units
+from coverset.core.image_record import check_same_units
 from coverset.data.sources import Source, open_source
 from coverset.execution.loop import chunked, map_chunks
 from coverset.execution.reading import Reader
@@ -78,12 +78,15 @@ def estimate_noise(
 
     A change of scene, such as the season, cannot be told from a fault. Images with nodata are left out.
     """
-    sources = open_source(clean, labels), open_source(new, new_labels)
-    probe = Reader(sources[0], Preprocessing(scale=scale), None, image_bands)
+    sources = (
+        open_source(clean, labels, image_bands=image_bands),
+        open_source(new, new_labels, image_bands=image_bands),
+    )
+    probe = Reader(sources[0], Preprocessing(scale=scale), None)
     if (first := probe.first) is None:
         raise CoversetError("There is no clean image that can be read.")
     steps = Preprocessing(bands=probe.found_bands, scale=scale, mean=[0] * len(first.pixels))
-    readers = [Reader(source, steps, len(first.pixels), image_bands) for source in sources]
+    readers = [Reader(source, steps, len(first.pixels)) for source in sources]
     (clean_places, before, _), (new_places, after, width) = map(_measure, readers)
     check_same_units(
         readers[0].value_range or (0, 0), readers[1].value_range or (0, 0), "the clean ones hold"

@@ -1,28 +1,62 @@
 """`Certificate`: thresholds that hold under every fault of a threat."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from coverset.certified.amounts import Amount
 from coverset.certified.rules import Rule
 from coverset.certified.threat import Noise, Threat
+from coverset.certified.tile_sizes import TileSizes
+from coverset.core.calibrated import CellCounts
 from coverset.core.calibration import Calibration
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, listing, warn
+from coverset.core.guarantee import Guarantee
+from coverset.core.image_record import ImageRecord
+from coverset.core.outputs import Outputs
 from coverset.core.provenance import ModelRecord
-from coverset.core.sets import Guarantee, PredictionSets, fill_empty
+from coverset.core.sets import PredictionSets
+from coverset.core.signals import Signals
+from coverset.core.threshold import check_alpha
+
+if TYPE_CHECKING:
+    from coverset.execution.engines import Engine
+    from coverset.execution.journal import Journal
+    from coverset.models.network import Network
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A sigma and a number of draws that were tried, with the mean set size that they gave."""
+
+    sigma: Amount
+    draws: int
+    mean_size: float
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """How many images were set aside to choose the options, and what was tried on them."""
+
+    images: int
+    tried: tuple[Trial, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Certificate:
     """The result of `certify`.
 
-    plain: the ordinary calibration of the same images, which has no protection against faults.
-    scores: (n, draws), the true class's score on each noisy copy.
-    band_count: the bands that the images have.
-    tuning: what was tried on the images that were set aside to choose sigma.
-    skipped: the images that could not be used, with the reason for each.
+    Attributes:
+        plain: the ordinary calibration of the same images, which has no protection against faults.
+        scores: (n, draws), the true class's score on each noisy copy.
+        band_count: the bands that the images have.
+        band_statistics: (n, bands, 3), at the images' own size, to notice more change than the threat allows.
+        mean_size: that of its sets on a hundred of the calibration images, if that was measured.
+        skipped: the images that could not be used, with the reason for each.
+        unproved: why its sets are only estimates, if there is a reason beside the method and the threat.
     """
 
     plain: Calibration
@@ -31,8 +65,12 @@ class Certificate:
     rule: Rule
     scores: np.ndarray
     band_count: int
-    tuning: dict[str, Any] = field(default_factory=dict)
+    tile_sizes: TileSizes
+    band_statistics: np.ndarray | None = None
+    mean_size: float | None = None
+    tuning: Tuning | None = None
     skipped: dict[str, str] = field(default_factory=dict)
+    unproved: str | None = None
 
     @property
     def alpha(self) -> float:
@@ -43,12 +81,28 @@ class Certificate:
         return self.plain.classes
 
     @property
+    def image_count(self) -> int:
+        return self.plain.image_count
+
+    @property
+    def signals(self) -> Signals:
+        return self.plain.signals
+
+    @property
+    def image_record(self) -> ImageRecord | None:
+        return self.plain.image_record
+
+    @property
     def model(self) -> ModelRecord:
         assert self.plain.model is not None
         return self.plain.model
 
     @property
-    def sigma(self) -> Any:
+    def vae(self) -> None:
+        return None
+
+    @property
+    def sigma(self) -> Amount:
         return self.noise.sigma
 
     @property
@@ -58,89 +112,102 @@ class Certificate:
         return self.rule.limits[:-1]
 
     @property
+    def threatened(self) -> list[int]:
+        """The positions of the threatened bands among the model's."""
+        return self.threat.indices(self.model.preprocessing.bands, self.band_count)
+
+    @property
     def radii(self) -> np.ndarray:
         """The radius (classes, threatened bands)."""
-        return self.threat.radii(self._threatened, self.classes)
+        return self.threat.radii(len(self.threatened), self.classes)
 
     @property
     def rho(self) -> np.ndarray:
         """Each class's radius in standard deviations of the noise."""
-        return self.threat.rho(self.noise, self._threatened, self.classes)
-
-    @property
-    def _threatened(self) -> int:
-        return self.band_count if self.threat.bands is None else len(self.threat.bands)
+        return self.threat.rho(self.noise, len(self.threatened), self.classes)
 
     @property
     def guarantee(self) -> Guarantee:
         assumes = (
-            f"It allows for {self.threat}. This assumes that, but for such a fault, new images are drawn in "
-            "the same way as the calibration images, and that the fault does not depend on the test noise."
-        )
-        doubts = ["RSCP ignores its Monte Carlo error."] * (not self.rule.proved)
-        doubts += ["The radius was estimated from images."] * self.threat.estimated
-        kind: Any = "estimated" if doubts else "certified"
-        return Guarantee(kind, 1 - self.alpha, self.plain.guarantee.scope, " ".join([*doubts, assumes]))
+            f"It allows for {self.threat}, in the values as they are stored. This assumes that, but for such a "
+            "fault, new images are drawn in the same way as the calibration images, and that the fault does not "
+            f"depend on the test noise. {self.threat.formula.caveat}"
+        ).strip()
+        guarantee = replace(self.plain.guarantee, kind="certified", assumes=assumes)
+        estimated = "The radius was estimated from images." if self.threat.estimated else None
+        reasons = [reason for reason in (self.rule.formula.unproved, estimated, self.unproved) if reason]
+        return guarantee.as_estimate(" ".join([*reasons, assumes])) if reasons else guarantee
 
-    def fitted(self) -> "Certificate":
-        """With thresholds set from the stored scores."""
-        plain, rho = self.plain, self.rho
-        rule = self.rule.fit(self.scores, plain.labels, plain.partition, plain.cells, rho, self.alpha)
-        needed = rule.images_needed(rho, self.alpha)
-        if np.isinf(needed).any():
-            warn(
-                f"The radius is {rho.max():.3g} times sigma, too much to certify with {rule.draws} draws, so "
-                f"every set keeps {listing(self.classes[i] for i in np.flatnonzero(np.isinf(needed)))}. "
+    @property
+    def shortfall(self) -> str | None:
+        """A warning that names the classes that are always kept, if there are any."""
+        needed = np.array([self.rule.formula.images_needed(rho, self.alpha) for rho in self.rho], dtype=float)
+        hopeless = np.isinf(needed)
+        if hopeless.any():
+            return (
+                f"The radius is {self.rho.max():.3g} times sigma, too much to certify with {self.rule.draws} "
+                f"draws, so every set keeps {listing(self.classes[i] for i in np.flatnonzero(hopeless))}. "
                 "Use a larger sigma or more draws."
             )
-        needed = np.where(np.isinf(needed), 0, needed)
-        purpose = f"certified sets at alpha={self.alpha:g}"
-        plain.partition.warn_if_short(
-            plain.cells, needed if plain.partition.by_class else needed.min(), purpose
-        )
-        return replace(self, rule=rule)
+        partition = self.plain.partition
+        purpose = f"certified sets at an alpha of {self.alpha:g}"
+        return partition.shortfall(self.plain.cells, needed if partition.by_class else needed.min(), purpose)
+
+    def rule_for(self, rho: np.ndarray) -> Rule:
+        """The rule with thresholds for these radii, from the stored scores."""
+        plain = self.plain
+        return self.rule.fit(self.scores, plain.labels, plain.partition, plain.cells, rho, self.alpha)
 
     def with_alpha(self, alpha: float) -> "Certificate":
         """The same certificate at another miss rate, without running the model again."""
-        return replace(self, plain=self.plain.with_alpha(alpha)).fitted()
+        unfitted = replace(self, plain=replace(self.plain, alpha=check_alpha(alpha)), mean_size=None)
+        certificate = replace(unfitted, rule=unfitted.rule_for(self.rho))
+        warn(certificate.shortfall)
+        return certificate
 
     def predict(
         self,
-        model: Any,
+        model: "Network",
         images: Any = None,
         *,
-        groups: Any = None,
+        groups: ArrayLike | None = None,
         image_bands: Any = None,
         seed: int | None = None,
-        journal: Any = None,
+        journal: "Journal | None" = None,
+        engine: "Engine | None" = None,
     ) -> PredictionSets:
-        """Certified sets for `images`, from a few noisy passes of `model` each.
+        """Certified sets, from a few noisy passes of `model` on each image.
 
-        The noise is fresh unless a `seed` is given. The certificate holds only if whoever or whatever
-        causes the fault cannot know the noise, so use a seed only to repeat a run.
+        Args:
+            model: the model that was certified.
+            images, image_bands, journal, engine: as for `infer`.
+            groups: each image's group, if the certificate is by group and the images do not carry them.
+            seed: repeats a run. Whatever causes the fault must not know it. By default the noise is fresh.
+
+        Returns:
+            The sets. `.guarantees` says which rows are certified: one that holds nodata, or is saturated
+            under a fault that clipping would change, is only estimated.
+
+        Raises:
+            CoversetError: the model, the tile size, the resolution or the units are not the certificate's.
         """
         if images is None:
             raise CoversetError("Certified sets need the images, not outputs: call predict(model, images).")
-        from coverset.certified.voting import predict
+        from coverset.certified.prediction import predict
+        from coverset.data.sources import open_source
+        from coverset.execution.engines import engine_or_default
 
-        return predict(self, model, images, groups, image_bands, seed, journal)
+        source = open_source(images, image_bands=image_bands)
+        return predict(self, model, source, groups, seed, journal, engine_or_default(engine))
 
-    def as_sets(self, mask: np.ndarray, top: np.ndarray, **known: Any) -> PredictionSets:
-        """The sets of a vote's result."""
-        if not self.plain.allow_empty:
-            fill_empty(mask, top)
-        return PredictionSets(
-            mask,
-            self.classes,
-            self.guarantee,
-            top,
-            calibration_images=len(self.scores),
-            certificate=self,
-            **known,
-        )
+    def signals_of(self, outputs: Outputs) -> Signals:
+        return self.plain.signals_of(outputs)
 
-    def adapt(self, *_: Any, **__: Any) -> NoReturn:
+    def cell_counts(self, labels: np.ndarray, groups: np.ndarray | None) -> CellCounts:
+        return self.plain.cell_counts(labels, groups)
+
+    def adapt(self, *_: object, **__: object) -> NoReturn:
         raise CoversetError("Adapting would void the certificate. Adapt its plain calibration, cert.plain.")
 
     def __repr__(self) -> str:
-        return f"<Certificate: {len(self.scores)} images, {self.rule.method}, {self.noise}. {self.guarantee}>"
+        return f"<Certificate: {self.image_count} images, {self.rule.method}, {self.noise}. {self.guarantee}>"

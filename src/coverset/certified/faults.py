@@ -1,87 +1,95 @@
 """Apply a fault, or noise of its shape, to images in their own units."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from coverset.certified.threat import Noise, Threat
-from coverset.core.errors import CoversetError, check_count
+from coverset.certified.threat import FaultShape, Noise
+from coverset.core.errors import CoversetError
 from coverset.data.sources import Source
+from coverset.execution.inference import Change
 from coverset.execution.reading import Loaded
+from coverset.execution.seeds import Seeds
 from coverset.models.devices import to_device
 from coverset.models.network import Network
 from coverset.models.preprocessing import float_copy
 
 
 class Fault:
-    """The shape of a threat or of noise, for a model's bands."""
+    """A threat's or a noise's shape, for a model of `count` bands with these `names`.
 
-    def __init__(self, shape: Threat | Noise, names: Sequence[str] | None, count: int) -> None:
-        self.kind, self.region = shape.kind, shape.region
+    Images are (n, bands, h, w). A grey photo comes with its one band, which stands for all of the model's.
+    So it has one set of parameters, whichever bands were chosen, and gets the largest of their amounts.
+    """
+
+    def __init__(self, shape: FaultShape, names: Sequence[str] | None, count: int) -> None:
         self.bands = shape.indices(names, count)
+        self._shape = shape
+        self._formula = shape.formula
+        self._count = count
 
-    def _window(self, images: torch.Tensor) -> tuple[slice, slice]:
-        if self.region is None:
-            return slice(None), slice(None)
-        top, left, height, width = self.region
-        if top + height > images.shape[2] or left + width > images.shape[3]:
-            raise CoversetError(
-                f"The region {tuple(self.region)} (top, left, height, width) does not fit in an image of "
-                f"{images.shape[2]} x {images.shape[3]} pixels."
-            )
-        return slice(top, top + height), slice(left, left + width)
+    def _is_grey(self, images: torch.Tensor) -> bool:
+        return images.shape[1] < self._count
+
+    def amounts_for(self, images: torch.Tensor, amounts: np.ndarray) -> torch.Tensor:
+        """Radii or levels (n or 1, chosen bands), as a factor on these images' parameters."""
+        own = amounts.max(axis=1, keepdims=True) if self._is_grey(images) else amounts
+        return to_device(torch.tensor(own, dtype=torch.float32), images.device)[:, :, None, None]
 
     def parameter_shape(self, images: torch.Tensor) -> tuple[int, ...]:
-        rows, columns = self._window(images)
-        height, width = images[:, :, rows, columns].shape[2:]
-        sides = {"offset": (1, 1), "gain": (1, 1), "stripes": (1, width)}.get(self.kind, (height, width))
-        return len(images), len(self.bands), *sides
+        rows, columns = self._shape.window(*images.shape[2:])
+        sides = self._formula.parameter_sides(rows.stop - rows.start, columns.stop - columns.start)
+        return len(images), 1 if self._is_grey(images) else len(self.bands), *sides
 
     def apply(self, images: torch.Tensor, parameters: torch.Tensor) -> torch.Tensor:
-        """A faulty float32 copy of `images` (n, bands, h, w). Values are not clipped."""
+        """A faulty float32 copy of `images`. Values are not clipped."""
         result = float_copy(images)
-        everywhere = self.bands == list(range(images.shape[1]))
-        place = (slice(None), slice(None) if everywhere else self.bands, *self._window(images))
-        part = result[place]
-        result[place] = part.clone() * parameters.exp() if self.kind == "gain" else part + parameters
+        every_band = self._is_grey(images) or self.bands == list(range(self._count))
+        place = (
+            slice(None),
+            slice(None) if every_band else self.bands,
+            *self._shape.window(*images.shape[2:]),
+        )
+        # A gradient needs the clean values, which the assignment would overwrite.
+        clean = result[place].clone() if parameters.requires_grad else result[place]
+        result[place] = self._formula.apply(clean, parameters)
         return result
 
     def add_noise(self, images: torch.Tensor, levels: np.ndarray, generator: torch.Generator) -> torch.Tensor:
         """A noisy copy of `images`. `levels` is sigma, as (n or 1, chosen bands)."""
         noise = torch.randn(self.parameter_shape(images), generator=generator, device=images.device)
-        noise *= to_device(torch.tensor(levels, dtype=torch.float32), images.device)[:, :, None, None]
+        noise *= self.amounts_for(images, levels)
         return self.apply(images, noise)
 
-
-class Seeds:
-    """Independent generators for the parts of a job. Without a seed, nobody can foresee them."""
-
-    def __init__(self, seed: int | None) -> None:
-        if seed is not None:
-            check_count("seed", seed, least=0)
-        self._entropy = np.random.SeedSequence(seed).entropy
-
-    def rng(self, purpose: str, part: int = 0) -> np.random.Generator:
-        return np.random.default_rng(
-            np.random.SeedSequence(self._entropy, spawn_key=(*purpose.encode(), part))
-        )
-
-    def generator(self, purpose: str, part: int, device: torch.device) -> torch.Generator:
-        return torch.Generator(device).manual_seed(int(self.rng(purpose, part).integers(2**63)))
+    def for_model(self, images: torch.Tensor) -> torch.Tensor:
+        """The images with all of the model's bands."""
+        return images.repeat(1, self._count, 1, 1) if self._is_grey(images) else images
 
 
-def adding(noise: Noise, model: Network, source: Source, seed: int | None) -> Callable[[Loaded], np.ndarray]:
-    """A function that adds `noise` to an image of `source`, at its class's level."""
-    by_class, seeds = isinstance(noise.sigma, dict), Seeds(seed)
+def own_bands(image: Loaded) -> torch.Tensor:
+    """The image (bands, h, w) with the bands that its file has, on which a radius is measured."""
+    return image.pixels[:1] if image.grey else image.pixels
+
+
+def as_stored(image: Loaded, changed: np.ndarray) -> np.ndarray:
+    """Float values of `own_bands`, as they would be read back from a file like the image's."""
+    stored = np.broadcast_to(image.encoding.as_stored(changed), image.values.shape)
+    return np.rint(255 * stored).astype(np.uint8) if image.values.dtype == np.uint8 else stored.copy()
+
+
+def matched_noise(noise: Noise, model: Network, source: Source, seed: int | None) -> Change:
+    """A function that adds `noise` to an image of `source`, at its class's level, as its file would hold it."""
+    by_class = isinstance(noise.sigma, dict)
     if by_class and not model.classes:
-        raise CoversetError("Noise by class needs the model's class names. Give cs.Model its classes.")
+        raise CoversetError("Noise by class needs the model's class names. Give the model its classes.")
     rows = source.labels(model.classes) if by_class else np.zeros(len(source), dtype=np.int64)
+    seeds = Seeds(seed)
 
     def change(image: Loaded) -> np.ndarray:
         fault = Fault(noise, model.bands, len(image.values))
         levels = noise.levels(len(fault.bands), model.classes if by_class else None)[rows[[image.index]]]
-        generator = seeds.generator("matched", image.index, torch.device("cpu"))
-        return fault.add_noise(image.pixels[None], levels, generator)[0].numpy()
+        generator = seeds.generator("matched", image.index, torch.device("cpu"), [image.values])
+        return as_stored(image, fault.add_noise(own_bands(image)[None], levels, generator)[0].numpy())
 
     return change

@@ -1,24 +1,31 @@
 """`certify`: from clean labelled images and a threat to a `Certificate`."""
 
-import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from coverset.certified.certificate import Certificate
+from coverset.certified.amounts import Amount
+from coverset.certified.certificate import Certificate, Tuning
+from coverset.certified.clean_pass import CleanPass, checked_threat, run_clean_pass
 from coverset.certified.rules import Rule
-from coverset.certified.survey import Survey, check_threat, survey
-from coverset.certified.threat import Threat
-from coverset.certified.tuning import mean_size, true_scores, with_reference
-from coverset.core.bands import band_names
-from coverset.core.errors import CoversetError, CoversetWarning, rounded, warn
-from coverset.core.fitting import calibrate
+from coverset.certified.threat import Noise, Threat
+from coverset.certified.tile_sizes import TileSizes
+from coverset.certified.tuning import Trials, mean_size, true_scores
+from coverset.core.calibration import Calibration
+from coverset.core.errors import CoversetError, rounded, warn
+from coverset.core.fitting import Recipe
 from coverset.core.threshold import check_alpha
 from coverset.data.sources import open_source
-from coverset.models.network import Network, check_model
+from coverset.execution.engines import Engine, engine_or_default
+from coverset.models.network import Network
 
-_HELD_OUT_SHARE, _FEWEST_HELD_OUT, _MOST_HELD_OUT = 0.2, 12, 300
+_HELD_OUT_SHARE = 0.2
+_FEWEST_HELD_OUT = 12
+_MOST_HELD_OUT = 300
+_HELD_OUT_COPIES = 16
 _SIZE_SAMPLE = 100
 # Sets are of no use past half the classes, or at this many times the size of plain sets.
 _USELESS_GROWTH = 10
@@ -29,11 +36,11 @@ def certify(
     images: Any,
     threat: Threat,
     *,
-    labels: Any = None,
+    labels: ArrayLike | None = None,
     alpha: float = 0.1,
-    sigma: Any = None,
+    sigma: Amount = None,
     by: Any = "auto",
-    groups: Any = None,
+    groups: ArrayLike | None = None,
     method: str = "votes",
     draws: int | None = None,
     max_passes: int | None = None,
@@ -42,131 +49,145 @@ def certify(
     allow_empty: bool = False,
     image_bands: Any = None,
     seed: int | None = None,
+    engine: Engine | None = None,
+    check: Callable[[Calibration], None] | None = None,
 ) -> Certificate:
-    """Calibrate sets that keep their coverage under every fault of `threat`, from clean labelled images.
+    """Calibrate sets that keep their coverage under every fault of a threat.
 
-    sigma: the noise level, in the units of the radius: one, or one for each threatened band. Without it,
-        sigma and the draws are chosen on a fifth of the images, which are then left out of calibration.
-    by, groups: as for `calibrate`. "auto" is per class, except for rscp-global.
-    method: "votes", or a baseline: "rscp", "rscp-global", "rscp+", "bincp" or "rcp1".
-    draws: noisy copies of each calibration image: 32, or more if the radius is past twice sigma.
-    max_passes, lead: a class's vote ends when one side leads by `lead` (2), or after `max_passes` (15).
-    quantile: BinCP's p (0.5).
-    seed: repeats a run.
+    Args:
+        model, labels, image_bands, engine: as for `infer`.
+        images: clean labelled images that the model was not trained on.
+        threat: a `cs.Threat`.
+        alpha, groups, allow_empty: as for `calibrate`.
+        sigma: the noise level, in the units of the radius: one, or one for each threatened band. Without it,
+            sigma and the draws are chosen on a fifth of the images, which are then left out of calibration.
+        by: None, "class", groups or both. "auto" is by class, except for rscp-global.
+        method: "votes", or a baseline: "rscp", "rscp-global", "rscp+", "bincp" or "rcp1".
+        draws: noisy copies of each calibration image: 32, or more if the radius is past twice sigma.
+        max_passes, lead: a class's vote ends when one side leads by `lead` (2), or after `max_passes` (15).
+        quantile: BinCP's p (0.5).
+        seed: repeats a run.
+        check: called with the plain calibration before any noisy pass, so that it can stop the job.
+
+    Returns:
+        The certificate.
+
+    Raises:
+        CoversetError: the threat does not fit the model's bands or classes, or the model is not one fixed
+            function of each image.
     """
     alpha = check_alpha(alpha)
     rule = Rule.named(method, draws=draws, max_passes=max_passes, lead=lead, quantile=quantile)
     if isinstance(by, str) and by == "auto":
-        by = None if method == "rscp-global" else "class"
-    check_threat(threat)
-    if image_bands and threat.bands and not check_model(model).bands:
-        # A model without band names takes the images' bands as they are.
-        names = band_names(image_bands) or ()
-        threat = replace(threat, bands=threat.indices(names, len(names)))
-    if method == "rscp-global":
-        threat = threat.everywhere()
+        by = "class" if rule.formula.by_class else None
+    source = open_source(images, labels, image_bands=image_bands)
+    threat = rule.formula.threat_for(checked_threat(threat, model, source))
     if sigma is None and threat.largest == 0:
         raise CoversetError("Every radius is 0, so there is nothing to certify. Use calibrate instead.")
-    data = survey(
-        model,
-        open_source(images, labels),
-        threat,
-        [] if sigma is None else [sigma],
-        by,
-        groups,
-        image_bands,
-        seed,
+    tunes = sigma is None or rule.formula.needs_held_out
+    _held_out_count(len(source), tunes, rule)
+    engine = engine_or_default(engine)
+    sigmas = [] if sigma is None else [sigma]
+    clean = run_clean_pass(model, source, threat, sigmas, by=by, groups=groups, seed=seed, engine=engine)
+
+    shuffled = clean.seeds.rng("split").permutation(len(clean.outputs))
+    held_out, rows = np.split(shuffled, [_held_out_count(len(shuffled), tunes, rule)])
+    outputs = clean.outputs[rows]
+    recipe = Recipe(alpha=alpha, by="class" if clean.by_class else None, allow_empty=allow_empty)
+    plain = recipe.fit(outputs, groups=outputs.groups)
+    if check:
+        check(plain)
+
+    tuning = None
+    if tunes:
+        trials = clean.trials(held_out, alpha, _cell_size(plain))
+        sigma, rule = _tuned(trials, clean, sigma, rule)
+        tuning = Tuning(len(held_out), tuple(trials.tried))
+    rule = rule.for_radius(clean.rho(threat, sigma), alpha)
+    return replace(_certificate(clean, rows, plain, sigma, rule, engine), tuning=tuning)
+
+
+def _held_out_count(images: int, tunes: bool, rule: Rule) -> int:
+    count = min(round(_HELD_OUT_SHARE * images), _MOST_HELD_OUT) if tunes else 0
+    if tunes and count < _FEWEST_HELD_OUT:
+        remedy = "Use another method" if rule.formula.needs_held_out else "Give `sigma=`"
+        raise CoversetError(
+            f"{images} images are too few to set some aside for tuning. {remedy}, or add images."
+        )
+    return count
+
+
+def _cell_size(plain: Calibration) -> float:
+    return plain.image_count / float(np.prod(plain.partition.shape))
+
+
+def _tuned(trials: Trials, clean: CleanPass, sigma: Amount, rule: Rule) -> tuple[Amount, Rule]:
+    if sigma is None:
+        _, sigma, rule, scores, _ = trials.choose(rule, clean.threat, _trained_sigma(clean))
+    else:
+        scores = trials.draw(sigma, _HELD_OUT_COPIES)
+    return sigma, rule.formula.with_held_out(true_scores(scores, trials.labels))
+
+
+def _trained_sigma(clean: CleanPass) -> Amount | None:
+    """The sigma that the model was trained with, if that noise has the threat's shape."""
+    if not clean.model.trained_noise:
+        return None
+    noise = Noise(**clean.model.trained_noise)
+    threat = clean.threat
+    if (noise.kind, noise.region) != (threat.kind, threat.region) or not np.all(noise.sigma):
+        return None
+    names = clean.model.bands
+    return (
+        noise.sigma
+        if noise.indices(names, clean.band_count) == threat.indices(names, clean.band_count)
+        else None
     )
 
-    rows = data.seeds.rng("split").permutation(len(data.outputs))
-    tunes = sigma is None or method == "rscp+"
-    held_out = min(round(_HELD_OUT_SHARE * len(rows)), _MOST_HELD_OUT) if tunes else 0
-    if tunes and held_out < _FEWEST_HELD_OUT:
-        remedy = "Give sigma" if method != "rscp+" else "Use another method"
-        raise CoversetError(
-            f"{len(rows)} images are too few to set some aside for tuning. {remedy}, or add images."
-        )
-    spare, rows = rows[:held_out], rows[held_out:]
-    kept = data.outputs[rows]
-    with warnings.catch_warnings(action="ignore", category=CoversetWarning):  # the certificate has its own
-        plain = calibrate(
-            kept,
-            alpha=alpha,
-            by="class" if data.by_class else None,
-            groups=kept.groups,
-            allow_empty=allow_empty,
-        )
-    cell_size = len(rows) / np.prod(plain.partition.shape)
 
-    tuning: dict[str, Any] = {}
-    free_draws = method == "votes" and draws is None
-    if held_out:
-        trials = data.trials(spare, alpha, cell_size)
-        if sigma is None:
-            sigma, rule, trial_scores, tuning["tried"] = trials.choose(
-                rule, threat, _trained_sigma(data), free_draws
-            )
-        else:
-            trial_scores = trials.draw(sigma, 16)
-        rule, tuning["images"] = with_reference(rule, trial_scores, trials.labels), held_out
-
-    if free_draws:
-        rule = rule.with_enough_draws(
-            threat.rho(threat.noise(sigma), data.threatened, plain.classes).max(), alpha
-        )
-
+def _certificate(
+    clean: CleanPass, rows: np.ndarray, plain: Calibration, sigma: Amount, rule: Rule, engine: Engine | None
+) -> Certificate:
     # The first few images keep every class's score, to show how large the sets will be.
-    smoother, sample, rest = data.smoother(sigma), rows[:_SIZE_SAMPLE], rows[_SIZE_SAMPLE:]
-    sampled = smoother.scores(data.indices[sample], max(rule.draws, rule.passes), "Sampling")
-    scores = true_scores(sampled, data.labels[sample])[:, : rule.draws]
-    if len(rest):
-        scores = np.vstack(
-            [scores, smoother.scores(data.indices[rest], rule.draws, "Certifying", data.labels[rest])]
-        )
-    certificate = Certificate(
+    copies = max(rule.draws, rule.passes)
+    parts = [clean.draws(rows[:_SIZE_SAMPLE], sigma, copies, copies, "Sampling")]
+    if len(rows) > _SIZE_SAMPLE:
+        parts.append(clean.draws(rows[_SIZE_SAMPLE:], sigma, rule.draws, 0, "Certifying", engine))
+    unfitted = Certificate(
         plain=plain,
-        threat=threat,
-        noise=threat.noise(sigma),
+        threat=clean.threat,
+        noise=clean.threat.noise(sigma),
         rule=rule,
-        scores=scores,
-        band_count=data.band_count,
-        tuning=tuning,
-        skipped=data.skipped,
-    ).fitted()
-    _warn_if_useless(certificate, data, sample, sampled, cell_size)
+        scores=np.concatenate([part.of_label[:, : rule.draws] for part in parts]),
+        band_count=clean.band_count,
+        tile_sizes=TileSizes.of(np.concatenate([part.sizes for part in parts])),
+        band_statistics=np.concatenate([part.band_statistics for part in parts]),
+        skipped=clean.skipped,
+    )
+    certificate = unfitted.with_alpha(plain.alpha)
+    sample_scores = parts[0].of_all
+    table_rows = plain.cells[:_SIZE_SAMPLE] // plain.partition.shape[1]
+    certificate = replace(certificate, mean_size=mean_size(certificate.rule, sample_scores, table_rows))
+    _warn_if_useless(certificate, clean, rows[:_SIZE_SAMPLE], sample_scores)
     return certificate
 
 
-def _trained_sigma(data: Survey) -> Any:
-    """The sigma that the model was trained with, if that noise has the threat's shape."""
-    noise, threat = data.model.trained_noise, data.threat
-    if noise is None or (noise.kind, noise.region) != (threat.kind, threat.region) or not np.all(noise.sigma):
-        return None
-    same_bands = noise.indices(data.model.bands, data.band_count) == threat.indices(
-        data.model.bands, data.band_count
-    )
-    return noise.sigma if same_bands else None
-
-
 def _warn_if_useless(
-    cert: Certificate, data: Survey, rows: np.ndarray, scores: np.ndarray, cell_size: float
+    certificate: Certificate, clean: CleanPass, rows: np.ndarray, scores: np.ndarray
 ) -> None:
     """Advice only: nothing here changes a threshold."""
-    plain_size = replace(cert.plain, allow_empty=False).predict(data.outputs[rows]).sizes.mean()
-    useful = min((len(cert.classes) + 1) / 2, _USELESS_GROWTH * plain_size)
-    size = mean_size(cert.rule, scores, cert.plain.cells[: len(rows)] // cert.plain.partition.shape[1])
-    if size <= useful or plain_size > useful or cert.threat.largest == 0:
+    plain_size = replace(certificate.plain, allow_empty=False).predict(clean.outputs[rows]).sizes.mean()
+    useful = min((len(certificate.classes) + 1) / 2, _USELESS_GROWTH * plain_size)
+    size = certificate.mean_size or 0.0
+    if size <= useful or plain_size > useful or certificate.threat.largest == 0:
         return
-    found = data.trials(rows, cert.alpha, cell_size).useful_threat(
-        cert.rule, cert.threat, cert.sigma, scores, useful
-    )
+    trials = clean.trials(rows, certificate.alpha, _cell_size(certificate.plain))
+    found = trials.useful_threat(certificate.rule, certificate.threat, certificate.sigma, scores, useful)
     advice = "No smaller radius that was tried does better."
     if found:
-        sigma = ", ".join(map(rounded, np.atleast_1d(found[1])))
-        advice = (
-            f"A radius of {rounded(found[0].largest)} with sigma {sigma} would give about {found[2]:.1f}."
-        )
+        sigma = ", ".join(map(rounded, np.atleast_1d(found.sigma)))
+        advice = f"A radius of {rounded(found.threat.largest)} with sigma {sigma} would give about {found.size:.1f}."
     warn(
-        f"The radius {rounded(cert.threat.largest)} is too large for useful sets: they hold about "
-        f"{size:.1f} of {len(cert.classes)} classes. {advice} Training the model with this noise helps too."
+        f"The radius {rounded(certificate.threat.largest)} is too large for useful sets: they hold about "
+        f"{size:.1f} of {len(certificate.classes)} classes. {advice} Training the model with this noise helps too."
     )

@@ -1,26 +1,30 @@
 """Coverage and set size over radius and sigma."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from coverset.certified.certificate import Certificate
+from coverset.certified.clean_pass import CleanPass, checked_threat, run_clean_pass
+from coverset.certified.prediction import smoother_for
 from coverset.certified.rules import Rule, replay
-from coverset.certified.survey import check_threat, survey
+from coverset.certified.smoothing import Draws
 from coverset.certified.threat import Threat
-from coverset.certified.tuning import true_scores
-from coverset.certified.voting import smoother_for
-from coverset.core.errors import CoversetError, CoversetWarning, check_count, check_positive
+from coverset.core.errors import CoversetError, check_count, check_positive
 from coverset.core.partition import divide
 from coverset.core.sets import PredictionSets, fill_empty
 from coverset.core.threshold import check_alpha
 from coverset.data.sources import open_source
+from coverset.execution.engines import engine_or_default
 from coverset.models.network import Network
 
 _TESTED_SHARE = 0.25
-_SAMPLED_PASSES, _FEWEST_SAMPLED, _FACTORS = 1000, 16, (0, 0.5, 1, 1.5, 2)
+_SAMPLED_PASSES = 1000
+_FEWEST_SAMPLED = 16
+_RADIUS_FACTORS = (0, 0.5, 1, 1.5, 2)
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ def sweep(
     *,
     sigmas: Sequence[float] | None = None,
     radii: Sequence[float] | None = None,
-    labels: Any = None,
+    labels: ArrayLike | None = None,
     alpha: float = 0.1,
     by: Any = "class",
     draws: int | None = None,
@@ -52,69 +56,110 @@ def sweep(
 ) -> list[SweepPoint]:
     """Certify on three quarters of the images and test on the rest, for each radius and sigma.
 
-    radii: values for the threat's largest radius; the others keep their proportion. By default it is
-        halved, kept and doubled. The same holds for `sigmas`.
-
     The passes of one sigma serve every radius and split. If you choose sigma from the result, certify on
     other images: a choice made on the calibration images voids the certificate.
+
+    Args:
+        model, images, threat, labels, alpha, by, draws, image_bands, seed: as for `certify`.
+        radii: values for the threat's largest radius; the others keep their proportion. By default it is
+            halved, kept and doubled.
+        sigmas: the noise levels. By default, those same three values.
+        splits: how many random splits each point is the mean of.
+
+    Returns:
+        A point for each sigma and radius.
+
+    Raises:
+        CoversetError: as `certify` does.
     """
-    alpha, rule = check_alpha(alpha), Rule.named("votes", draws=draws)
-    check_threat(threat)
+    alpha = check_alpha(alpha)
+    rule = Rule.named("votes", draws=draws)
     check_count("splits", splits)
+    source = open_source(images, labels, image_bands=image_bands)
+    threat = checked_threat(threat, model, source)
     check_positive("The threat's radius", threat.largest)
     usual = [threat.largest * factor for factor in (0.5, 1, 2)]
     sigmas = usual if sigmas is None else list(sigmas)
     threats = [threat.scaled(radius / threat.largest) for radius in (usual if radii is None else radii)]
-    data = survey(model, open_source(images, labels), threat, sigmas, by, None, image_bands, seed)
-    classes, truth = data.outputs.classes, data.labels
-    if (tested := round(_TESTED_SHARE * len(truth))) == 0:
-        raise CoversetError(f"{len(truth)} images are too few to split. Add images.")
-    partition, cells = divide(classes, truth, data.by_class, data.outputs.groups)
-    orders = [data.seeds.rng("split", split).permutation(len(truth)) for split in range(splits)]
+    engine = engine_or_default(None)
+    clean = run_clean_pass(model, source, threat, sigmas, by=by, groups=None, seed=seed, engine=engine)
+    everyone = np.arange(len(clean.outputs))
+    if round(_TESTED_SHARE * len(everyone)) == 0:
+        raise CoversetError(f"{len(everyone)} images are too few to split. Add images.")
+    orders = [clean.seeds.rng("split", split).permutation(everyone) for split in range(splits)]
     points = []
     for sigma in sigmas:
+        rhos = [clean.rho(each, sigma) for each in threats]
+        rules = [rule.for_radius(rho, alpha) for rho in rhos]
         # An image is never on both sides of a split, so both sides can use the same copies.
-        scores = data.smoother(sigma).scores(data.indices, max(rule.draws, rule.passes), f"Sigma {sigma:g}")
-        own = true_scores(scores, truth)[:, : rule.draws]
-        for each in threats:
-            rho, results = each.rho(each.noise(sigma), data.threatened, classes), []
-            for order in orders:
-                test, fit = order[:tested], order[tested:]
-                fitted = rule.fit(own[fit], truth[fit], partition, cells[fit], rho, alpha)
-                mask, top, passes = fitted.decide(replay(scores[test]), cells[test] // partition.shape[1])
-                fill_empty(mask, top)
-                results.append(
-                    (mask[np.arange(tested), truth[test]].mean(), mask.sum() / tested, passes.mean())
-                )
+        copies = max(rule.passes, *(each.draws for each in rules))
+        drawn = clean.draws(everyone, sigma, copies, rule.passes, f"Sigma {sigma:g}", engine)
+        for each, rho, own_rule in zip(threats, rhos, rules, strict=True):
+            results = [_split_result(clean, drawn, own_rule, rho, alpha, order) for order in orders]
             points.append(
                 SweepPoint(each.largest, sigma, float(rho.max()), *np.mean(results, axis=0).tolist())
             )
     return points
 
 
+def _split_result(
+    clean: CleanPass, drawn: Draws, rule: Rule, rho: np.ndarray, alpha: float, order: np.ndarray
+) -> tuple[float, float, float]:
+    truth = clean.labels
+    test, fit = np.split(order, [round(_TESTED_SHARE * len(order))])
+    partition, cells = divide(clean.outputs.classes, truth, clean.by_class, clean.outputs.groups)
+    fitted = rule.fit(drawn.of_label[fit], truth[fit], partition, cells[fit], rho, alpha)
+    return _measure(fitted, drawn.of_all[test], cells[test] // partition.shape[1], truth[test], False)
+
+
+def _measure(
+    rule: Rule, scores: np.ndarray, table_rows: np.ndarray, truth: np.ndarray | None, allow_empty: bool
+) -> tuple[float, float, float]:
+    """The coverage, the mean size and the mean passes of the sets that stored scores give."""
+    mask, top, passes = rule.decide(replay(scores), table_rows)
+    if not allow_empty:
+        fill_empty(mask, top)
+    coverage = np.nan if truth is None else mask[np.arange(len(mask)), truth].mean()
+    return float(coverage), float(mask.sum() / len(mask)), float(passes.mean())
+
+
 def size_by_radius(
     sets: PredictionSets, model: Network, images: Any, *, image_bands: Any = None, seed: int | None = 0
 ) -> list[SweepPoint]:
-    """What certified `sets` of `images` would be at radii from 0 to twice their own, with the same noise.
+    """What certified sets would be at radii from 0 to twice their own, with the same noise and draws.
 
-    It is measured on a random sample of the images, in about 1,000 passes. Without labels, coverage is NaN.
+    It is measured on a random sample of the images, in about 1,000 passes.
+
+    Args:
+        sets: what a certificate predicted.
+        model, images, image_bands: what it predicted them with.
+        seed: fixes the sample and the noise.
+
+    Returns:
+        A point for each radius. Without labels, the coverage is NaN.
+
+    Raises:
+        CoversetError: the sets are not a certificate's, or not of these images.
     """
-    if (cert := sets.certificate) is None or not len(sets):
+    certificate = sets.calibration
+    if not isinstance(certificate, Certificate) or not len(sets):
         raise CoversetError("size_by_radius needs certified sets, and at least one.")
-    source, plain = open_source(images), cert.plain
-    smoother, place_of = smoother_for(cert, model, source, image_bands, seed), source.places(sets.ids)
-    count = max(_FEWEST_SAMPLED, _SAMPLED_PASSES // cert.rule.passes)
-    rows = np.random.default_rng(seed).permutation(len(sets))[:count]
-    scores = smoother.scores(place_of[rows], cert.rule.passes, "Sampling")
-    with warnings.catch_warnings(action="ignore", category=CoversetWarning):  # prediction gave it already
-        found = plain.partition.rows_for(None, sets.groups, len(sets))
-    table_rows, points = np.zeros_like(rows) if found is None else found[rows], []
-    for factor in _FACTORS:
-        rho = factor * cert.rho
-        rule = cert.rule.fit(cert.scores, plain.labels, plain.partition, plain.cells, rho, cert.alpha)
-        mask, top, passes = rule.decide(replay(scores), table_rows)
-        mask = cert.as_sets(mask, top).mask
-        coverage = np.nan if sets.labels is None else mask[np.arange(len(rows)), sets.labels[rows]].mean()
-        means = (np.max(cert.sigma), rho.max(), coverage, mask.sum() / len(rows), passes.mean())
-        points.append(SweepPoint(factor * cert.threat.largest, *map(float, means)))
+    source = open_source(images, image_bands=image_bands)
+    passes = certificate.rule.passes
+    rows = np.random.default_rng(seed).permutation(len(sets))[
+        : max(_FEWEST_SAMPLED, _SAMPLED_PASSES // passes)
+    ]
+    smoother = smoother_for(certificate, model, source, seed)
+    any_class = np.zeros(len(rows), dtype=np.int64)
+    scores = smoother.draws(source.places(sets.ids)[rows], any_class, passes, passes, "Sampling").of_all
+    table_rows = certificate.plain.partition.rows_of(sets.groups, len(sets))[rows]
+    truth = None if sets.labels is None else sets.labels[rows]
+    points = []
+    for factor in _RADIUS_FACTORS:
+        rho = factor * certificate.rho
+        measured = _measure(
+            certificate.rule_for(rho), scores, table_rows, truth, certificate.plain.allow_empty
+        )
+        radius = factor * certificate.threat.largest
+        points.append(SweepPoint(radius, float(np.max(certificate.sigma)), float(rho.max()), *measured))
     return points

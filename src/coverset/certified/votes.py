@@ -5,24 +5,24 @@ settled once one side leads by `lead`; after `most` copies it is kept unless the
 """
 
 import math
-from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
+from coverset.certified.rules import METHODS, CellFit, Decision, Draw, Method
 from coverset.core.inputs import library_of, to_numpy
 from coverset.core.threshold import threshold
 
-# Scores (len(images), copies, classes) of fresh noisy copies of the images at these positions: an array, or
-# a tensor on any device.
-Draw = Callable[[np.ndarray, int], Any]
-
 _GRID_STEP = 0.01
 # The table is tightest where this normal prior on the probit of the vote probability has its mass.
-_PRIOR_MEAN, _PRIOR_SD = 2.5, 2.0
+_PRIOR_MEAN = 2.5
+_PRIOR_SD = 2.0
 # Beyond this, no affordable number of draws certifies anything.
 _HOPELESS_RHO = 8.0
+_MOST_DEFAULT_DRAWS = 1024
+# With enough draws, an image whose copies all agree costs at most this share of alpha.
+_UNANIMOUS_SHARE = 0.05
 
 
 def drop_probability(p: np.ndarray, most: int, lead: int) -> np.ndarray:
@@ -60,7 +60,8 @@ def _loss_table(rho: float, draws: int, most: int, lead: int) -> np.ndarray:
     step_means = bdtr(np.arange(draws + 1), draws, ndtr(probit)[:, None])
     prior = np.diff(ndtr((probit - _PRIOR_MEAN) / _PRIOR_SD))
     # Both sides fall as p grows, so comparing each with its neighbour covers every p between them.
-    left, right = step_means[1:], worst_miss[:-1]
+    left = step_means[1:]
+    right = worst_miss[:-1]
     solution = linprog(prior @ left, np.vstack([-left, np.ones(draws + 1)]), np.append(-right, 1))
     if not solution.success:
         return np.ones(draws + 1)
@@ -92,27 +93,62 @@ def images_needed(table: np.ndarray, alpha: float) -> float:
     return math.ceil((table[0] - alpha) / (alpha - table[-1])) if table[-1] < alpha else math.inf
 
 
-def vote(draw: Draw, limits: np.ndarray, most: int, lead: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Vote on `limits` (n, classes). Returns the mask, the likeliest class and each image's passes.
+def vote(draw: Draw, limits: np.ndarray, most: int, lead: int) -> Decision:
+    """Vote on `limits` (n, classes).
 
     Votes are counted where the scores are. From a GPU, one number an image comes back each round.
     """
-    active, drawn, copies = np.arange(len(limits)), 0, min(lead, most)
-    scores, passes = draw(active, copies), np.zeros(len(limits), dtype=np.int64)
+    active = np.arange(len(limits))
+    passes = np.zeros(len(limits), dtype=np.int64)
+    drawn = 0
+    copies = min(lead, most)
+    scores = draw(active, copies)
     xp = library_of(scores)
     limits = xp.asarray(limits, device=scores.device)
-    margin, belief = xp.where(limits == np.inf, lead, 0), xp.zeros_like(scores[:, 0])
+    margin = xp.where(limits == np.inf, lead, 0)
+    total_probability = xp.zeros_like(scores[:, 0])
     while True:
         rows = xp.asarray(active, device=scores.device)
-        current, agreed = margin[rows], scores <= limits[rows, None]
+        current = margin[rows]
+        agreed = scores <= limits[rows, None]
         for copy in range(copies):
             current += xp.where(agreed[:, copy], 1, -1) * (abs(current) < lead)
         margin[rows] = current
-        belief[rows] += xp.exp(-scores).sum(axis=1)
-        passes[active] = drawn = drawn + copies
+        total_probability[rows] += xp.exp(-scores).sum(axis=1)
+        drawn += copies
+        passes[active] = drawn
         # The copies that an image is sure to need still. Drawing them at once wastes none.
         needed = np.minimum(lead - to_numpy(xp.amin(abs(current), 1), "votes"), most - drawn)
-        active, copies = active[needed > 0], int(needed[needed > 0].min(initial=lead))
+        active = active[needed > 0]
         if not active.size:
-            return to_numpy(margin >= 0, "votes"), to_numpy(belief.argmax(axis=1), "votes"), passes
+            top = total_probability.argmax(axis=1)
+            return Decision(to_numpy(margin >= 0, "votes"), to_numpy(top, "votes"), passes)
+        copies = int(needed[needed > 0].min())
         scores = draw(active, copies)
+
+
+@METHODS.register("votes")
+class Votes(Method):
+    defaults: ClassVar = {"draws": 32, "max_passes": 15, "lead": 2}
+    tunes_draws = True
+
+    def _table(self, rho: float, draws: int | None = None) -> np.ndarray:
+        return loss_table(rho, draws or self.rule.draws, self.rule.max_passes, self.rule.lead)
+
+    def images_needed(self, rho: float, alpha: float) -> float:
+        return images_needed(self._table(rho), alpha)
+
+    def enough_draws(self, rho: float, alpha: float) -> int:
+        """Double the draws until a unanimous image costs little. Far past rho = 2, few draws prove nothing."""
+        draws = self.rule.draws
+        while draws < _MOST_DEFAULT_DRAWS and self._table(rho, draws)[-1] > _UNANIMOUS_SHARE * alpha:
+            draws *= 2
+        return draws if self._table(rho, draws)[-1] < alpha else self.rule.draws
+
+    def fit_cell(self, scores: np.ndarray, labels: np.ndarray, rho: np.ndarray) -> CellFit:
+        distinct, which = np.unique(rho, return_inverse=True)
+        tables = np.array([self._table(each) for each in distinct])
+        return CellFit(vote_threshold(scores, tables[which[labels]], tables[:, 0].max(), self.rule.alpha))
+
+    def decide(self, draw: Draw, limits: np.ndarray, votes_needed: np.ndarray | None) -> Decision:
+        return vote(draw, limits, self.rule.max_passes, self.rule.lead)

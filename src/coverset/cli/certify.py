@@ -72,6 +72,6 @@ def run(
     else:
         say(f"Certified on {len(certificate.scores)} images with {certificate.noise}, and saved {output}.")
         if certificate.tuning:
-            say(f"Another {certificate.tuning['images']} images were set aside for tuning.")
+            say(f"Another {certificate.tuning.images} images were set aside for tuning.")
         say(certificate.guarantee)
     exit_if_failed(certificate.skipped)

@@ -35,8 +35,10 @@ def describe(item: Any) -> dict[str, Any]:
     """The facts of anything that `load` returns."""
     plain = getattr(item, "plain", item)
     if isinstance(item, cs.MultiLabelCalibration):
-        names = ("images", "classes", "model", "alpha", "allow_empty", "threshold", "guarantee")
-        return {"type": "multi-label calibration"} | {name: getattr(item, name) for name in names}
+        names = ("classes", "model", "alpha", "allow_empty", "threshold", "guarantee")
+        return {"type": "multi-label calibration", "images": item.image_count} | {
+            name: getattr(item, name) for name in names
+        }
     facts = {
         "type": type(item).__name__.lower(),
         "images": len(item if isinstance(item, cs.Outputs) else item.scores),
@@ -57,7 +59,7 @@ def describe(item: Any) -> dict[str, Any]:
     }
     facts |= options | {
         "delta": plain.delta,
-        "tile_size": plain.image_size,
+        "tile_size": plain.image_record and plain.image_record.size,
         "rehearsed": plain.rehearsal is not None,
     }
     if item is not plain:

@@ -31,7 +31,7 @@ def load_calibration(path: Path, score: str | None = None) -> Any:
 def load_model(
     source: str, settings: Path | None, scale: float | None, precision: str, device: str | None
 ) -> "Network":
-    from coverset.storage.atomic import existing_file
+    from coverset.core.paths import existing_file
 
     try:
         given = json.loads(existing_file(settings).read_bytes()) if settings else {}

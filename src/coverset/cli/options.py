@@ -151,7 +151,7 @@ def refuse_unused(reason: str, **given: Any) -> None:
 
 def check_output(output: Path, *inputs: Path | str | None) -> None:
     """Refuse a bad destination before the work, and never write over an input."""
-    from coverset.storage.atomic import check_writable
+    from coverset.core.paths import check_writable
 
     target = check_writable(output)
     if any(path and Path(path).expanduser().resolve() == target for path in inputs):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -18,8 +19,19 @@ def _printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
+def _with_flags(message: str) -> str:
+    """Write the options that a message names as the command line does. See core/errors.py."""
+
+    def flag(match: re.Match[str]) -> str:
+        value = match["value"].strip('"')
+        name = f"--{match['name'].replace('_', '-')}"
+        return name if value in ("", "True") else f"{name} {value}"
+
+    return re.sub(r"`(?P<name>[a-z_]+)=(?P<value>[^`]*)`", flag, message)
+
+
 def note(message: str, kind: str = "") -> None:
-    print(f"{kind}: " * bool(kind) + _printable(message), file=sys.stderr)
+    print(f"{kind}: " * bool(kind) + _printable(_with_flags(message)), file=sys.stderr)
 
 
 def say(*lines: object) -> None:

@@ -76,7 +76,7 @@ class Request:
             return None
         from coverset.data.scenes import open_scene
 
-        window = self.window or self.plain.image_size
+        window = self.window or (self.plain.image_record and self.plain.image_record.size)
         with open_scene(self.data) as raster:
             large = window and min(raster.shape) >= 2 * max(window if isinstance(window, tuple) else [window])
             if not (large or self.wants_map or self.window or self.stride or raster.driver == "VRT"):
@@ -128,7 +128,7 @@ class Request:
 
     def _method(self) -> str:
         """The adapter that was asked for. By default "auto", wherever that can be used."""
-        from coverset.shift import check_adaptable
+        from coverset.core.adaptation import adapter_of
 
         if not isinstance(self.loaded, cs.Calibration):
             self._refuse("here: adapting would void this guarantee", "adapt", "adapt_model")
@@ -141,7 +141,7 @@ class Request:
             fixed = fixed or self.loaded.score.name == "naive"
             return "none" if fixed else "auto"
         if self.adapt != "none":
-            check_adaptable(self.loaded, self.adapt or "auto")
+            adapter_of(self.adapt or "auto").check(self.loaded)
         return self.adapt or "auto"
 
     def sets(
@@ -183,5 +183,9 @@ class Request:
         if self.id_prefix:  # the images know their ids without it
             sets = replace(sets, given_ids=np.array([name.removeprefix(self.id_prefix) for name in sets.ids]))
         cs.write_report(
-            sets, path, images=images, model=sets.certificate and network, image_bands=self.image_bands
+            sets,
+            path,
+            images=images,
+            model=network if isinstance(sets.calibration, cs.Certificate) else None,
+            image_bands=self.image_bands,
         )

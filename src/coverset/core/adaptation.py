@@ -1,12 +1,19 @@
-"""What an adapter hands back to the one rule that makes sets."""
+"""Adapters, and what they hand back to the one rule that makes sets."""
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from coverset.core.errors import CoversetError
+from coverset.core.outputs import Outputs
+from coverset.core.registry import Registry
+from coverset.core.shift_result import Shift
+
+if TYPE_CHECKING:
+    from coverset.core.calibration import Calibration
 
 _LARGEST_LOG = 30
 
@@ -22,7 +29,7 @@ class PerImage:
     def features(self, signals: Mapping[str, np.ndarray]) -> np.ndarray:
         if missing := [name for name in self.signals if name not in signals]:
             raise CoversetError(
-                f"This method needs each image's {missing[0]}. Give Outputs from cs.infer, not bare logits."
+                f"This method needs each image's {missing[0]}. Give images, or the outputs that infer makes."
             )
         return np.column_stack([signals[name].astype(np.float32) for name in self.signals])
 
@@ -37,11 +44,16 @@ class PerImage:
 class Adaptation:
     """A change to the thresholds, chosen from unlabelled images.
 
-    thresholds: (groups or 1, classes or 1), in place of the calibration's.
-    offset: added to every threshold.
-    weights, own_weight: the masses of the calibration images (n,), and of each new image.
-    scale: multiplies each new image's thresholds.
-    diagnostics: figures that explain the change.
+    Attributes:
+        method: the adapter's name, for the guarantee's sentence.
+        thresholds: (groups or 1, classes or 1), in place of the calibration's.
+        offset: added to every threshold.
+        weights, own_weight: the masses of the calibration images (n,), and of each new image.
+        scale: multiplies each new image's thresholds.
+        changes_sets: False if the adapter found nothing to adapt to, so that the guarantee stands.
+        shift: what the adapter's own test for a shift found, if it has one.
+        batch: the checksum of the outputs that it was chosen from.
+        figures: numbers that explain the change.
     """
 
     method: str
@@ -51,24 +63,71 @@ class Adaptation:
     weights: np.ndarray | None = None
     own_weight: PerImage | None = None
     scale: PerImage | None = None
-    diagnostics: dict[str, Any] = field(default_factory=dict)
+    changes_sets: bool = True
+    shift: Shift | None = None
+    batch: int | None = None
+    figures: dict[str, float] = field(default_factory=dict)
 
     @property
-    def changes_sets(self) -> bool:
-        """False only where the default found nothing to adapt to."""
-        return self.method != "auto" or self.thresholds is not None
+    def diagnostics(self) -> dict[str, Any]:
+        """`shift` and `figures` in one dict."""
+        return {**(self.shift.to_dict() if self.shift else {}), **self.figures}
+
+
+AdapterFunction = Callable[["Calibration", Outputs], Adaptation]
+
+
+class Adapter(ABC):
+    """A way to adapt a calibration to new images without labels."""
+
+    def check(self, calibration: "Calibration") -> None:
+        """Refuse a calibration that this method cannot adapt. It is called before any image is read."""
+        if calibration.weights is not None:
+            raise CoversetError(
+                "This calibration's weights already describe the shift, so it cannot be adapted."
+            )
+        if not calibration.score.calibrated:
+            raise CoversetError(
+                f"The {calibration.score.name} score is not calibrated, so it cannot be adapted. Use another."
+            )
+
+    @abstractmethod
+    def adapt(self, calibration: "Calibration", new: Outputs) -> Adaptation:
+        """The change for these outputs. `calibration` is not yet adapted."""
+
+
+# Filled by the package `shift`.
+ADAPTERS = Registry[type[Adapter]]("method of adaptation")
+
+
+@dataclass(frozen=True)
+class _OwnAdapter(Adapter):
+    function: AdapterFunction
+
+    def adapt(self, calibration: "Calibration", new: Outputs) -> Adaptation:
+        adaptation = self.function(calibration, new)
+        if not isinstance(adaptation, Adaptation):
+            raise CoversetError(f"An adapter must return a cs.Adaptation, not {type(adaptation).__name__}.")
+        return adaptation
+
+
+def adapter_of(method: str | Adapter | AdapterFunction) -> Adapter:
+    if isinstance(method, Adapter):
+        return method
+    return _OwnAdapter(method) if callable(method) else ADAPTERS.named(method)()
 
 
 @dataclass(frozen=True, eq=False)
 class Rehearsal:
-    """What spoiled copies of the calibration images taught, one row a batch. Row 0 is the clean batch.
+    """What corrupted copies of the calibration images showed, one row a batch. Row 0 is the clean batch.
 
-    descriptors: (batches, 3), which need no labels.
-    sharpness: (batches,), how far the model's probabilities could be trusted.
-    images: (batches,), each batch's size.
-    aligned: the same batches through a model whose norm layers were aligned with each.
-    gains: (batches,), the log of the set size with that model over the size without, at equal coverage.
-    norm_statistics: what the alignment restores.
+    Attributes:
+        descriptors: (batches, 3), which need no labels.
+        sharpness: (batches,), the log of the inverse temperature at which the model predicts its own coverage.
+        images: (batches,), each batch's size.
+        aligned: the same batches through a model whose norm layers were aligned with each.
+        gains: (batches,), the log of the set size with that model over the size without, at equal coverage.
+        norm_statistics: what the alignment restores.
     """
 
     descriptors: np.ndarray

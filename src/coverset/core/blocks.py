@@ -5,7 +5,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 # Smaller blocks lose more to handing the interpreter lock over than they gain from the cache.
-_BLOCK_VALUES, _BLOCK_ROWS = 1 << 20, 1 << 15
+_BLOCK_VALUES = 1 << 20
+_BLOCK_ROWS = 1 << 15
 # NumPy holds the interpreter lock between calls, so further threads would only queue.
 _MOST_THREADS = 8
 

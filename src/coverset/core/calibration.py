@@ -1,52 +1,57 @@
 """`Calibration`, and the one rule that makes sets: keep y for image i when score[i, y] <= threshold."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from coverset.core.adaptation import Adaptation, Rehearsal
+from coverset.core.adaptation import Adaptation, Adapter, AdapterFunction, Rehearsal, adapter_of
 from coverset.core.blocks import for_each_block
+from coverset.core.calibrated import CellCounts
 from coverset.core.classes import Classes
-from coverset.core.errors import CoversetError
-from coverset.core.inputs import as_array, as_names, as_weights, frozen
-from coverset.core.outputs import Outputs, as_outputs
+from coverset.core.conform import as_kind, conform
+from coverset.core.errors import CoversetError, warn
+from coverset.core.guarantee import DRAWN_ALIKE, Guarantee
+from coverset.core.image_record import ImageRecord
+from coverset.core.inputs import as_names, as_weights, frozen
+from coverset.core.outputs import Outputs
+from coverset.core.p_values import PValues
 from coverset.core.partition import Partition
 from coverset.core.provenance import Assumption, ModelRecord
-from coverset.core.rows import ENOUGH_TO_TELL, Rows, guess_kind
+from coverset.core.rows import top_signals
 from coverset.core.scores import Score
-from coverset.core.sets import DRAWN_ALIKE, Guarantee, PredictionSets, fill_empty
+from coverset.core.sets import PredictionSets, fill_empty
+from coverset.core.signals import Signals
 from coverset.core.threshold import Cells, check_alpha, images_needed
 
 # Thresholds that differ by image and by class are worked out for this many at a time.
 _LIMITS_AT_ONCE = 1 << 22
+# 0.7 + 0.2 must reach 0.9, whatever float32 makes of it.
+_FLOAT32_SLACK = 1e-6
 
 
-@dataclass(frozen=True, eq=False)
-class PValues:
-    """`values` (n, classes): under exchangeability, the true class's is at most a with probability at most a."""
+class _Batch(NamedTuple):
+    """New outputs, with each image's row of the thresholds, mass and scale, where those apply."""
 
-    values: np.ndarray
-    classes: Classes
-
-    @property
-    def credibility(self) -> np.ndarray:
-        """The largest p-value (n,). It is low for an image unlike any calibration image."""
-        return self.values.max(axis=1)
-
-    @property
-    def confidence(self) -> np.ndarray:
-        """1 less the second largest p-value (n,): the highest level at which the set has one class."""
-        return 1 - np.partition(self.values, -2, axis=1)[:, -2]
+    outputs: Outputs
+    table_rows: np.ndarray | None
+    masses: np.ndarray | None
+    scale: np.ndarray | None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Calibration:
-    """The result of `calibrate`. It never changes; `with_alpha` and `adapt` return new ones."""
+    """The result of `calibrate`. It never changes; `with_alpha` and `adapt` return new ones.
 
-    _: KW_ONLY
+    Attributes:
+        scores, labels, cells, weights: those of each calibration image.
+        kind, columns: whether the outputs are "logits" or "probabilities", and how many an image has.
+        sample, sample_rows: the outputs of a few calibration images, on which `adapt` rehearses shifts.
+    """
+
     alpha: float
     score: Score
     scores: np.ndarray
@@ -58,16 +63,14 @@ class Calibration:
     seed: int
     kind: str
     columns: int
-    signals: dict[str, np.ndarray] = field(default_factory=dict)
-    model: ModelRecord | None = None
-    vae: ModelRecord | None = None
-    value_range: tuple[float, float] | None = None
-    image_size: tuple[int, int] | None = None
-    assumption: Assumption | None = None
-    delta: float | None = None
-    # The outputs of a few calibration images, on which `adapt` rehearses shifts.
+    signals: Signals
     sample: np.ndarray
     sample_rows: np.ndarray
+    model: ModelRecord | None = None
+    vae: ModelRecord | None = None
+    image_record: ImageRecord | None = None
+    assumption: Assumption | None = None
+    delta: float | None = None
     rehearsal: Rehearsal | None = None
     adaptation: Adaptation | None = None
 
@@ -76,187 +79,253 @@ class Calibration:
         return self.partition.classes
 
     @property
+    def image_count(self) -> int:
+        return len(self.scores)
+
+    @property
+    def accuracy(self) -> float:
+        """The share of the calibration images whose top class is the true one."""
+        return float(np.mean(self.signals.top == self.labels))
+
+    @property
     def thresholds(self) -> np.ndarray:
         """The thresholds (groups or 1, classes or 1). If weighted, for a new image of average weight."""
         return self._table[:-1]
 
     @cached_property
     def guarantee(self) -> Guarantee:
-        level, whom = 1 - self.alpha, self.partition.scope
-        if self.score.name == "naive":
-            return Guarantee("estimated", level, whom, "They take the model's probabilities on trust.")
-        if self.adaptation and self.adaptation.changes_sets:
-            how = f"They were adapted to the new images by {self.adaptation.method}, without labels."
-            if self.adaptation.method == "auto":
-                how = "They were widened for the new images without labels, from the exact thresholds."
-            return Guarantee("estimated", level, whom, how)
         assumes = DRAWN_ALIKE
         if self.weights is not None:
             assumes += ", except that each is as much likelier among the new images as its weight says"
         extra = self.assumption or Assumption("")
-        return Guarantee(
+        guarantee = Guarantee(
             "estimated" if extra.estimated else "exact",
-            level,
-            whom,
+            1 - self.alpha,
+            self.partition.scope,
             f"{assumes}. {extra.text}".strip(),
             self.delta,
+            divisions=self.partition.divisions,
+        )
+        if not self.score.calibrated:
+            return guarantee.as_estimate("They take the model's probabilities on trust.")
+        if not (self.adaptation and self.adaptation.changes_sets):
+            return guarantee
+        if self.adaptation.shift:
+            return guarantee.as_estimate(
+                "They were widened for the new images without labels, from the exact thresholds."
+            )
+        return guarantee.as_estimate(
+            f"They were adapted to the new images by {self.adaptation.method}, without labels."
         )
 
+    @property
+    def shortfall(self) -> str | None:
+        """A warning that names the cells with too few images for a finite threshold, if there are any."""
+        if not self.score.calibrated:
+            return None
+        needed = images_needed(self.alpha, self.delta)
+        return self.partition.shortfall(self.cells, needed, f"an alpha of {self.alpha:g}")
+
     def with_alpha(self, alpha: float) -> "Calibration":
-        """The same calibration at another miss rate."""
+        """The same calibration at another miss rate. An adapted one raises `CoversetError`."""
         if self.adaptation:
             raise CoversetError("An adaptation holds for one alpha. Change alpha first, and then adapt.")
         changed = replace(self, alpha=check_alpha(alpha))
-        changed.warn_if_short()
+        warn(changed.shortfall)
         return changed
 
-    def adapt(self, new: Any, *, method: str = "auto") -> "Calibration":
-        """Adapt to a batch of unlabelled outputs. `.adaptation.diagnostics` of the result says what was found.
+    def adapt(self, new: Any, *, method: str | Adapter | AdapterFunction = "auto") -> "Calibration":
+        """Adapt to a batch of unlabelled outputs.
 
-        "auto" tests for a shift. If there is none, the sets stay as they are, and exact. Otherwise they are
-        widened, and their guarantee becomes an estimate. The published methods are "rlscp", "wqlcp", "wcp",
-        "sscp", "ecp", "eacp", "qtc" and "label-shift".
+        Args:
+            new: the outputs (n, classes), or `Outputs`.
+            method: "auto" tests for a shift. If there is none, the sets stay as they are, and exact. Otherwise
+                they are widened. The published methods are "rlscp", "wqlcp", "wcp", "sscp", "ecp", "eacp",
+                "qtc" and "label-shift". Your own is a function from the calibration and the `Outputs` to
+                a `cs.Adaptation`.
+
+        Returns:
+            A calibration whose `.adaptation.diagnostics` say what was found. Adapted sets are estimates.
+
+        Raises:
+            CoversetError: there are no outputs, or the method lacks something that it needs.
         """
-        from coverset.shift import adapt
+        adapter = adapter_of(method)
+        plain = replace(self, adaptation=None) if self.adaptation else self
+        adapter.check(plain)
+        outputs = self.accept(new)
+        if len(outputs) == 0:
+            raise CoversetError("There are no images to adapt to.")
+        adaptation = adapter.adapt(plain, outputs)
+        return replace(plain, adaptation=replace(adaptation, batch=outputs.checksum()))
 
-        return adapt(self, self.accept(new), method)
+    def predict(
+        self, outputs: Any, *, groups: ArrayLike | None = None, weights: ArrayLike | None = None
+    ) -> PredictionSets:
+        """Sets for new outputs. Each depends on its own row alone, so nothing is tested for a shift.
 
-    def predict(self, outputs: Any, *, groups: Any = None, weights: Any = None) -> PredictionSets:
-        """Sets for new `outputs` (n, classes). Each set depends on its own row alone."""
-        new = self.accept(outputs)
-        if new.model and new.model.tuned_by and not self.adaptation:
-            raise CoversetError(
-                "These outputs are of an adapted model, which was not calibrated. Call adapt first."
-            )
-        n, width = len(new), len(self.classes)
-        table_rows = self.partition.rows_for(groups, new.groups, n)
-        masses = self._own_masses(new, weights)
-        mask, top = np.empty((n, width), dtype=bool), np.empty(n, dtype=np.int64)
-        scale = self.adaptation.scale(new.signals) if self.adaptation and self.adaptation.scale else None
-        per_image = masses is not None or scale is not None
-        step = max(1, _LIMITS_AT_ONCE // len(self.partition.columns) if per_image else n)
-        for start in range(0, n, step):
-            part = slice(start, start + step)
-            table, picks = self._table, None if table_rows is None else table_rows[part]
-            if masses is not None:
-                table = self._weighted_limits(picks, masses[part])
-            elif scale is not None:
-                table = table[[0] if picks is None else picks] * scale[part, None]
-            picks = np.arange(len(table)) if per_image else picks
-            self._keep(new.logits[part], start, table, picks, mask[part], top[part])
+        `cs.Predictor` does test, and adapts.
+
+        Args:
+            outputs: (n, classes), a data frame, or `Outputs`.
+            groups, weights: each image's, if the calibration has them and the outputs do not carry them.
+
+        Returns:
+            The sets.
+
+        Raises:
+            CoversetError: the outputs are not of the calibrated model, classes or kind, or a row holds NaN.
+        """
+        batch = self._batch(outputs, groups, weights)
+        new = batch.outputs
+        mask, top = self._mask(batch)
         if not self.allow_empty:
             fill_empty(mask, top)
-        members = new.groups if groups is None else as_names(groups, n, "groups")
-        return new.as_sets(
-            mask,
-            self.classes,
-            self.guarantee,
-            top,
-            groups=members,
-            calibration=self,
-            calibration_images=len(self.scores),
-        )
+        sets = PredictionSets.of(new, self, mask, top)
+        if groups is not None:
+            sets = replace(sets, groups=as_names(groups, len(new), "groups"))
+        if self.adaptation and self.adaptation.shift and self.adaptation.batch == new.checksum():
+            sets = sets.tested(self.adaptation.shift)
+        return sets
 
     def predict_alphas(
-        self, outputs: Any, alphas: Iterable[float], **options: Any
+        self, outputs: Any, alphas: Iterable[float], **options: ArrayLike | None
     ) -> dict[float, PredictionSets]:
         """Nested sets at several miss rates. `options` are those of `predict`."""
         new = self.accept(outputs)
         return {alpha: self.with_alpha(alpha).predict(new, **options) for alpha in alphas}
+
+    def p_values(
+        self, outputs: Any, *, groups: ArrayLike | None = None, weights: ArrayLike | None = None
+    ) -> PValues:
+        """Conformal p-values. Before an empty set is filled, a set is the classes whose p-value is above alpha.
+
+        An adapted calibration moves the scores as far as it moved the thresholds. Its p-values are estimates,
+        and agree with its sets at its own alpha. The arguments are those of `predict`.
+        """
+        self.check_has_p_values()
+        batch = self._batch(outputs, groups, weights)
+        scores = self.all_scores(batch.outputs)
+        if not (self.adaptation and self.adaptation.changes_sets):
+            return self._p_values_of(scores, batch.table_rows, batch.masses)
+        plain = replace(self, adaptation=None)
+        everyone = slice(None)
+        plain_limits = plain._limits(_Batch(batch.outputs, batch.table_rows, None, None), everyone)
+        limits = self._limits(batch, everyone)
+        with np.errstate(invalid="ignore"):
+            moved = np.where(limits == plain_limits, scores, scores - (limits - plain_limits))
+        found = plain._p_values_of(moved, batch.table_rows, None)
+        return found.agreeing_with(self._mask(batch)[0], self.alpha)
+
+    def check_has_p_values(self) -> None:
+        if not self.score.calibrated or self.delta:
+            raise CoversetError("p-values need a calibrated score, and a calibration without delta.")
+
+    def p_value(self, cell: int, score: float) -> float:
+        return float(self._cells.p_values(cell, np.array(score)))
+
+    def accept(self, outputs: Any) -> Outputs:
+        """`outputs` as `Outputs`, if they are of the model, classes and kind that were calibrated."""
+        return as_kind(conform(outputs, self, self.columns), self.kind)
 
     def all_scores(self, new: Outputs) -> np.ndarray:
         """The score (n, classes) of every class."""
         scores = np.empty((len(new), len(self.classes)))
 
         def score_block(block: slice) -> None:
-            scores[block] = self.score.of_all(
-                self.score.rows(new.logits[block], self.kind, block.start), self.seed
-            )
+            rows = self.score.rows(new.logits[block], self.kind, block.start)
+            scores[block] = self.score.formula.of_all(rows, self.seed)
 
         for_each_block(score_block, *scores.shape)
         return scores
 
-    def p_values(self, outputs: Any, *, groups: Any = None, weights: Any = None) -> PValues:
-        """Conformal p-values. The set at any alpha is the classes whose p-value is above it."""
-        if self.score.name == "naive" or self.delta or (self.adaptation and self.adaptation.changes_sets):
-            raise CoversetError("p-values need a calibrated score, without delta and without adaptation.")
+    def signals_of(self, outputs: Outputs) -> Signals:
+        return outputs.signals | top_signals(outputs.logits, self.kind)
+
+    def cell_counts(self, labels: np.ndarray, groups: np.ndarray | None) -> CellCounts:
+        new_cells = self.partition.cells_of(labels, self.partition.rows_of(groups, len(labels)))
+        met, counts = np.unique(new_cells, return_counts=True)
+        return CellCounts(counts, self._effective_images(met.max() + 1)[met])
+
+    def _effective_images(self, cells: int) -> np.ndarray:
+        """For each cell, the number of unweighted images whose threshold would vary as much as its own."""
+
+        def total(values: np.ndarray | None) -> np.ndarray:
+            return np.bincount(self.cells, values, minlength=cells)
+
+        if self.weights is None:
+            return total(None)
+        weights = self.weights / self.weights.max()
+        rows, _ = np.divmod(self.cells, self.partition.shape[1])
+        missed = self.scores > self._table[rows, self.labels * self.partition.by_class]
+        # Kish's formula, unless the heavy images are the hard ones, which makes the threshold vary more.
+        deviations = np.square(missed - self.alpha) / (self.alpha * (1 - self.alpha))
+        spread = np.maximum(total(weights**2), total(weights**2 * deviations))
+        return total(weights) ** 2 / np.maximum(spread, 1e-300)
+
+    def _batch(self, outputs: Any, groups: ArrayLike | None, weights: ArrayLike | None) -> _Batch:
         new = self.accept(outputs)
-        values, masses = self.all_scores(new), self._own_masses(new, weights)
-
-        def convert(cell: int, images: np.ndarray, columns: np.ndarray, block: slice) -> None:
-            rows = images[block]
-            place = rows if len(columns) == values.shape[1] else np.ix_(rows, columns)
-            own = 1.0 if masses is None else masses[rows, None]
-            values[place] = self._cells.p_values(cell, values[place], own)
-
-        everyone = np.arange(len(new))
-        for cell, members, columns in self._cells_of(self.partition.rows_for(groups, new.groups, len(new))):
-            images = everyone[members]
-            for_each_block(partial(convert, cell, images, columns), len(images), len(columns))
-        return PValues(values, self.classes)
-
-    def p_value(self, cell: int, score: float) -> float:
-        return float(self._cells.p_values(cell, np.array(score)))
-
-    def accept(self, outputs: Any) -> Outputs:
-        """`outputs` as `Outputs`, if they are of the kind that was calibrated."""
-        if not isinstance(outputs, Outputs):
-            values = as_array(outputs, "outputs")
-            if values.ndim == 1 and len(values) in (0, self.columns):  # no rows, or one given alone
-                values = values.reshape(-1, self.columns)
-            names = [name for name in getattr(outputs, "columns", ()) if isinstance(name, str)]
-            labelled_frame = bool(names) and all(self.classes.find(name) is not None for name in names)
-            outputs = as_outputs(values, names if labelled_frame and len(names) > 1 else None)
-        outputs.check_made_like(self.classes, self.model, self.value_range)
-        if outputs.logits.shape[1] != self.columns:
+        if new.model and new.model.tuned_by and not self.adaptation:
             raise CoversetError(
-                f"The calibration had {self.columns} outputs an image, but these have "
-                f"{outputs.logits.shape[1]}. Give them in the same form."
+                "These outputs are of an adapted model, which was not calibrated. Call adapt first."
             )
-        kind = outputs.kind or guess_kind(outputs.logits)
-        undecided = len(outputs) == 0 or (
-            not outputs.kind and self.columns == 1 and self.kind == "logits" and len(outputs) < ENOUGH_TO_TELL
+        scale = self.adaptation and self.adaptation.scale
+        return _Batch(
+            new,
+            self.partition.rows_for(groups, new.groups, len(new)),
+            self._own_masses(new, weights),
+            scale(new.signals) if scale else None,
         )
-        if kind != self.kind and not undecided:
-            Rows(outputs.logits[:64], "logits")  # a NaN would be the real cause
-            raise CoversetError(
-                f"The calibration was made on {self.kind}, but these outputs look like {kind}. Give "
-                f"{self.kind}; if that is what they are, pass cs.Outputs(values, kind={self.kind!r})."
-            )
-        return outputs
 
-    def _keep(
-        self,
-        values: np.ndarray,
-        first: int,
-        table: np.ndarray,
-        picks: np.ndarray | None,
-        mask: np.ndarray,
-        top: np.ndarray,
-    ) -> None:
-        def keep_block(block: slice) -> None:
-            rows = self.score.rows(values[block], self.kind, first + block.start)
-            self.score.within(
-                rows, table[:1] if picks is None else table[picks[block]], self.seed, mask[block]
-            )
+    def _mask(self, batch: _Batch) -> tuple[np.ndarray, np.ndarray]:
+        """The classes whose score is within their threshold, and each image's top class."""
+        n = len(batch.outputs)
+        mask = np.empty((n, len(self.classes)), dtype=bool)
+        top = np.empty(n, dtype=np.int64)
+        values = batch.outputs.logits
+
+        def keep(block: slice, limits: np.ndarray) -> None:
+            rows = self.score.rows(values[block], self.kind, block.start)
+            self.score.formula.within(rows, limits, self.seed, mask[block])
             top[block] = rows.top
 
-        for_each_block(keep_block, *values.shape)
+        if batch.masses is None:
+            for_each_block(lambda block: keep(block, self._limits(batch, block)), *values.shape)
+            return mask, top
+
+        def keep_weighted(start: int, limits: np.ndarray, block: slice) -> None:
+            keep(slice(start + block.start, start + block.stop), limits[block])
+
+        # Weighted thresholds take a call for each cell, which small blocks would repeat too often.
+        step = max(1, _LIMITS_AT_ONCE // len(self.partition.columns))
+        for start in range(0, n, step):
+            limits = self._limits(batch, slice(start, start + step))
+            for_each_block(partial(keep_weighted, start, limits), len(limits), values.shape[1])
+        return mask, top
+
+    def _limits(self, batch: _Batch, part: slice) -> np.ndarray:
+        """The thresholds (images or 1, classes or 1) of a part of the batch."""
+        table_rows = None if batch.table_rows is None else batch.table_rows[part]
+        if batch.masses is not None:
+            return self._weighted_limits(table_rows, batch.masses[part])
+        limits = self._table[:1] if table_rows is None else self._table[table_rows]
+        return limits if batch.scale is None else limits * batch.scale[part, None]
 
     @property
     def _masses(self) -> np.ndarray | None:
         return self.adaptation.weights if self.adaptation else self.weights
 
-    def _own_masses(self, new: Outputs, weights: Any) -> np.ndarray | None:
-        if self.weights is None and weights is not None:
-            raise CoversetError("This calibration has no weights. Calibrate with weights= to use them.")
+    def _own_masses(self, new: Outputs, weights: ArrayLike | None) -> np.ndarray | None:
         if self.weights is not None:
-            weights = new.signals.get("weight") if weights is None else weights
+            weights = new.signals.weight if weights is None else weights
             if weights is None and len(new):
                 raise CoversetError(
-                    "This calibration is weighted, so give each new image's weight: as weights=, or in a column."
+                    "This calibration is weighted, so give each new image's weight: in a column called weight, "
+                    "or in Python as weights=."
                 )
             return as_weights([] if weights is None else weights, len(new))
+        if weights is not None:
+            raise CoversetError("This calibration has no weights. Calibrate with weights= to use them.")
         if self.adaptation and self.adaptation.own_weight:
             return as_weights(self.adaptation.own_weight(new.signals), len(new))
         return None
@@ -265,7 +334,7 @@ class Calibration:
     def _cells(self) -> Cells:
         return Cells(self.scores, None if self.partition.shape == (1, 1) else self.cells, self._masses)
 
-    def _limit(self, cell: int, own_mass: Any) -> Any:
+    def _limit(self, cell: int, own_mass: float | np.ndarray) -> float | np.ndarray:
         limit = self._cells.threshold(cell, self.alpha, own_mass, self.delta)
         return limit + self.adaptation.offset if self.adaptation else limit
 
@@ -277,8 +346,8 @@ class Calibration:
         table = np.full((height + 1, width if given is None else given.shape[1]), np.inf)
         if given is not None:
             table[:-1] = given
-        elif self.score.name == "naive":
-            table[:] = 1 - self.alpha - 1e-6  # 0.7 + 0.2 reaches 0.9, whatever float32 makes of it
+        elif not self.score.calibrated:
+            table[:] = 1 - self.alpha - _FLOAT32_SLACK
         else:
             usual_mass = 1.0 if self._masses is None else self._masses.mean()
             cells = list(self._cells.spans)
@@ -286,7 +355,9 @@ class Calibration:
             table = table[:, self.partition.columns]
         return frozen(table)
 
-    def _cells_of(self, table_rows: np.ndarray | None) -> Iterator[tuple[int, Any, np.ndarray]]:
+    def _cells_met(
+        self, table_rows: np.ndarray | None
+    ) -> Iterator[tuple[int, slice | np.ndarray, np.ndarray]]:
         """Each cell that new images fall in, with those images and its classes."""
         width = self.partition.shape[1]
         columns = np.broadcast_to(self.partition.columns, len(self.classes))
@@ -299,18 +370,29 @@ class Calibration:
         """Each image's own thresholds (n, classes or 1)."""
         width = self.partition.shape[1]
         limits = np.empty((width, len(masses)))
-        for cell, members, _ in self._cells_of(table_rows):
+        for cell, members, _ in self._cells_met(table_rows):
             limits[cell % width, members] = self._limit(cell, masses[members])
         return limits[self.partition.columns].T
 
-    def warn_if_short(self) -> None:
-        if self.score.name != "naive":
-            self.partition.warn_if_short(
-                self.cells, images_needed(self.alpha, self.delta), f"alpha={self.alpha:g}"
-            )
+    def _p_values_of(
+        self, scores: np.ndarray, table_rows: np.ndarray | None, masses: np.ndarray | None
+    ) -> PValues:
+        """The p-values of `scores` (n, classes), which they replace in place."""
+
+        def convert(cell: int, images: np.ndarray, columns: np.ndarray, block: slice) -> None:
+            rows = images[block]
+            place = rows if len(columns) == scores.shape[1] else np.ix_(rows, columns)
+            own = 1.0 if masses is None else masses[rows, None]
+            scores[place] = self._cells.p_values(cell, scores[place], own)
+
+        everyone = np.arange(len(scores))
+        for cell, members, columns in self._cells_met(table_rows):
+            images = everyone[members]
+            for_each_block(partial(convert, cell, images, columns), len(images), len(columns))
+        return PValues(scores, self.classes)
 
     def __repr__(self) -> str:
         return (
-            f"<Calibration: {len(self.scores)} images, {len(self.classes)} classes, "
+            f"<Calibration: {self.image_count} images, {len(self.classes)} classes, "
             f"score {self.score.name}. {self.guarantee}>"
         )

@@ -1,16 +1,20 @@
 """`compare`: ways to calibrate, side by side over repeated splits of labelled outputs."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from coverset.core.errors import CoversetError, CoversetWarning, check_count, warn
-from coverset.core.fitting import calibrate, labels_for
-from coverset.core.metrics import evaluate
-from coverset.core.outputs import as_outputs, unseen_rows
+from coverset.core.conform import as_outputs
+from coverset.core.errors import CoversetError, check_count, warn
+from coverset.core.exclusions import usable_rows
+from coverset.core.fitting import Recipe
+from coverset.core.metrics import Evaluation, evaluate
+from coverset.core.outputs import Outputs
+
+DEFAULT_METHODS = ("lac", "aps", "raps", "saps", "lac/class")
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class Comparison:
     worst_class_coverage: float
     target: float
 
-    HEADER = (
+    HEADER: ClassVar = (
         "method",
         "guarantee",
         "coverage",
@@ -40,17 +44,34 @@ class Comparison:
         "worst class",
     )
 
+    @classmethod
+    def of(cls, method: str, splits: Sequence[Evaluation]) -> "Comparison":
+        coverages = [each.coverage for each in splits]
+        sizes = [each.mean_size for each in splits]
+        return cls(
+            method=method,
+            guarantee=splits[0].guarantee.kind,
+            coverage=float(np.mean(coverages)),
+            coverage_spread=float(np.std(coverages)),
+            mean_size=float(np.mean(sizes)),
+            size_spread=float(np.std(sizes)),
+            singleton_rate=float(np.mean([each.singleton_rate for each in splits])),
+            class_gap=float(np.mean([each.class_gap for each in splits])),
+            worst_class_coverage=float(np.mean([each.worst_class_coverage for each in splits])),
+            target=splits[0].guarantee.level,
+        )
+
     @property
-    def cells(self) -> tuple[Any, ...]:
+    def cells(self) -> tuple[object, ...]:
         """Its row of a table under `HEADER`."""
         return astuple(self)[: len(self.HEADER)]
 
 
 def compare(
     outputs: Any,
-    labels: Any = None,
+    labels: ArrayLike | None = None,
     *,
-    methods: Sequence[str] | Mapping[str, Mapping[str, Any]] = ("lac", "aps", "raps", "saps", "lac/class"),
+    methods: Sequence[str] | Mapping[str, Mapping[str, Any]] = DEFAULT_METHODS,
     alpha: float = 0.1,
     splits: int = 20,
     allow_empty: bool = False,
@@ -59,54 +80,47 @@ def compare(
 ) -> list[Comparison]:
     """Calibrate on a random half and test on the other, with the same halves for every method.
 
-    methods: "SCORE" or "SCORE/BY", such as "aps/cluster"; or names mapped to options of `calibrate`.
-
     A method chosen from this table has seen these labels. Calibrate it on other images, or use
     score="auto", which sets its own aside.
+
+    Args:
+        outputs, labels, alpha, allow_empty, classes: as for `calibrate`.
+        methods: "SCORE" or "SCORE/BY", such as "aps/cluster"; or names mapped to options of `calibrate`.
+        splits: how many times the images are halved.
+        seed: fixes the splits.
+
+    Returns:
+        A row for each method.
+
+    Raises:
+        CoversetError: a method is unknown, or there are under two labelled images.
     """
     check_count("splits", splits)
     check_count("seed", seed, least=0)
     data = as_outputs(outputs, classes)
-    data = replace(data, labels=labels_for(data, labels))
-    data = data if (unseen := unseen_rows(data)) is None else data[unseen]
+    data = replace(data, labels=data.true_classes(labels))
+    usable = usable_rows(data)
+    if usable is not None:
+        data = data[usable]
     if len(data) < 2:
         raise CoversetError("Comparing needs at least two labelled images.")
     if not isinstance(methods, Mapping):
         methods = {name: dict(zip(("score", "by"), name.split("/", 1), strict=False)) for name in methods}
-    results: dict[str, list[Any]] = {name: [] for name in methods}
-    promises = {}
-    notes: dict[str, Any] = {}
+    shared = {"alpha": alpha, "allow_empty": allow_empty}
+    return [
+        _over_splits(name, {**shared, **options}, data, splits, seed) for name, options in methods.items()
+    ]
+
+
+def _over_splits(name: str, options: dict[str, Any], data: Outputs, splits: int, seed: int) -> Comparison:
+    results = []
+    shortfall = None
     for split in range(splits):
-        old, new = (
-            data[rows]
-            for rows in np.array_split(np.random.default_rng([seed, split]).permutation(len(data)), 2)
-        )
-        for name, options in methods.items():
-            with warnings.catch_warnings(record=True, action="always", category=CoversetWarning) as caught:
-                sets = calibrate(
-                    old, **{"alpha": alpha, "allow_empty": allow_empty, "seed": split, **options}
-                ).predict(new)
-            notes |= {name: caught[-1].message} if caught else {}
-            found, promises[name] = evaluate(sets), sets.guarantee
-            results[name].append(
-                (
-                    found.coverage,
-                    found.mean_size,
-                    found.singleton_rate,
-                    found.class_gap,
-                    found.worst_class_coverage,
-                )
-            )
-    for name, message in notes.items():
-        warn(f"{name}: {message}")
-    rows = []
-    for name, table in results.items():
-        (coverage, size, singletons, gap, worst), spread = (
-            np.mean(table, axis=0).tolist(),
-            np.std(table, axis=0).tolist(),
-        )
-        kind, level = promises[name].kind, promises[name].level
-        rows.append(
-            Comparison(name, kind, coverage, spread[0], size, spread[1], singletons, gap, worst, level)
-        )
-    return rows
+        old, new = np.array_split(np.random.default_rng([seed, split]).permutation(len(data)), 2)
+        calibration = Recipe(**{"seed": split, **options}).fit(data[old])
+        shortfall = calibration.shortfall or shortfall
+        # Without its sources, an evaluation looks for no overlap, and does not keep each half alive.
+        sets = replace(calibration.predict(data[new]), outputs=None, calibration=None)
+        results.append(evaluate(sets))
+    warn(shortfall and f"{name}: {shortfall}")
+    return Comparison.of(name, results)

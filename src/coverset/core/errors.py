@@ -1,4 +1,8 @@
-"""What coverset raises and warns with, and the phrases that its messages share."""
+"""What coverset raises and warns with, and the phrases that its messages share.
+
+A message names an option as a Python keyword in backticks: `classes=`, `kind="logits"` or `weighted=True`.
+The command line prints those as --classes, --kind logits and --weighted.
+"""
 
 import warnings
 from collections.abc import Collection, Iterable, Iterator
@@ -18,8 +22,21 @@ class MissingExtraError(CoversetError, ImportError):
     """An optional dependency is not installed."""
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, CoversetWarning, stacklevel=3)
+def warn(message: str | None) -> None:
+    """Give a `CoversetWarning`, if there is something to say."""
+    if message:
+        warnings.warn(message, CoversetWarning, stacklevel=3)
+
+
+@contextmanager
+def naming(subject: object) -> Iterator[None]:
+    """Begin the message of any `CoversetError` with the file or image that it is about."""
+    try:
+        yield
+    except CoversetError as error:
+        if str(subject) not in str(error):
+            error.args = (f"{subject}: {error}",)
+        raise
 
 
 def listing(items: Iterable[object], most: int = 6) -> str:
@@ -75,3 +92,10 @@ def check_count(what: str, value: object, least: int = 1, most: int = 2**63 - 1)
 def check_positive(what: str, value: object) -> None:
     if not isinstance(value, Real) or not 0 < float(value) < float("inf"):
         raise CoversetError(f"{what} must be a number above 0, not {value!r}.")
+
+
+def refuse_unused(reason: str, **options: object) -> None:
+    """Refuse the options that were given but would be ignored. None and False stand for "not given"."""
+    unused = [f"`{name}=`" for name, value in options.items() if value is not None and value is not False]
+    if unused:
+        raise CoversetError(f"{' and '.join(unused)} would have no effect {reason}. Leave that out.")

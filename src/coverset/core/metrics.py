@@ -1,22 +1,26 @@
 """How well prediction sets did on labelled images."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from coverset.core.calibrated import CellCounts
 from coverset.core.errors import CoversetError, check_choice, warn
+from coverset.core.exclusions import calibration_rows
+from coverset.core.guarantee import Guarantee
 from coverset.core.inputs import as_array, as_column, as_names
-from coverset.core.sets import Guarantee, PredictionSets
-from coverset.core.threshold import rank
+from coverset.core.outputs import Outputs
+from coverset.core.sets import PredictionSets
+from coverset.core.slab import worst_slab_coverage
+from coverset.core.verdict import CoverageVerdict, judge_coverage
 
-# A verdict other than "on target" is wrong by chance this often, on each side.
-_VERDICT_RISK = 0.01
-_SIZE_EDGES = (0, 1, 2, 4, 11, 101)
+_SIZE_BINS = {"0": 0, "1": 1, "2-3": 2, "4-10": 4, "11-100": 11, "over 100": 101}
 _SEVERITY_BINS = 4
-_SLAB_DIRECTIONS, _SLAB_SHARE, _SLAB_EDGES, _FEWEST_FOR_SLAB, _MOST_FOR_SLAB = 200, 0.2, 20, 200, 10_000
+_SHORT_RISK = 0.05
 
 
 @dataclass(frozen=True)
@@ -36,18 +40,21 @@ class Summary:
         """The coverage lies below the first, or above the second, each with a chance of at most `risk`."""
         from scipy.special import betaincinv
 
-        hits, misses = self.images * self.coverage, self.images * (1 - self.coverage)
+        hits = self.images * self.coverage
+        misses = self.images * (1 - self.coverage)
         low, high = betaincinv([hits, hits + 1], [misses + 1, misses], [risk, 1 - risk])
         return float(low) if hits else 0.0, float(high) if misses else 1.0
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Evaluation(Summary):
     """The result of `evaluate`. Classes, groups and strata without a labelled image are left out.
 
-    class_gap: the mean over classes of |coverage - target|.
-    by_size: the images grouped by the size of their set.
-    by_severity: the images in quarters by shift severity, mildest first, if that is known.
+    Attributes:
+        class_gap: the mean over classes of |coverage - target|.
+        by_size: the images grouped by the size of their set.
+        by_severity: the images in quarters by shift severity, mildest first, if that is known.
+        in_sample: all the images are the calibration's own, so the figures test nothing.
     """
 
     empty_rate: float
@@ -59,63 +66,44 @@ class Evaluation(Summary):
     by_size: dict[str, Summary]
     by_severity: dict[str, Summary]
     guarantee: Guarantee
+    in_sample: bool
     _covered: np.ndarray = field(compare=False)
     _features: np.ndarray | None = field(compare=False)
-    _calibration_images: int | None
+    _cells: CellCounts | None = field(compare=False)
 
     def short(self, by: str = "class") -> list[str]:
         """Each "class" or "group" that is covered below the target, worst first, at 5% risk for all together."""
         check_choice("division", by, ("class", "group"))
-        summaries, level = self.per_class if by == "class" else self.per_group, self.guarantee.level
+        summaries = self.per_class if by == "class" else self.per_group
+        level = self.guarantee.level
         names = [
-            n
-            for n, s in summaries.items()
-            if s.coverage < level and s.bounds(0.05 / len(summaries))[1] < level
+            name
+            for name, summary in summaries.items()
+            if summary.coverage < level and summary.bounds(_SHORT_RISK / len(summaries))[1] < level
         ]
         return sorted(names, key=lambda name: summaries[name].coverage)
 
     @cached_property
-    def verdict(self) -> str:
-        """ "below target", "on target" or "above target", allowing for chance in both sets of images."""
-        from scipy.stats import betabinom, binom
-
-        level, n, hits = self.guarantee.level, self._calibration_images, round(self._covered.sum())
-        law = binom(self.images, level)
-        if n and self.guarantee.delta is None and (place := rank(n, round(1 - level, 12))) <= n:
-            law = betabinom(self.images, place, n + 1 - place)
-        if law.cdf(hits) < _VERDICT_RISK and self.coverage < level:
-            return "below target"
-        return "above target" if law.sf(hits - 1) < _VERDICT_RISK else "on target"
+    def verdict(self) -> CoverageVerdict:
+        """Whether the coverage is "below target", "on target" or "above target", at 1% risk on each side."""
+        if self.in_sample:
+            return CoverageVerdict.IN_SAMPLE
+        return judge_coverage(self._covered.sum(), self.images, self.guarantee.level, self._cells)
 
     @cached_property
     def worst_slab_coverage(self) -> float | None:
-        """Coverage in the worst slab of feature space that holds a fifth of the images (Cauchois et al. 2021).
-
-        The slab is found on half of the images and scored on the others. None for under 200 images.
-        """
-        if self._features is None or self.images < _FEWEST_FOR_SLAB:
-            return None
-        rng = np.random.default_rng(0)
-        rows = rng.permutation(self.images)[:_MOST_FOR_SLAB]
-        features = np.nan_to_num(self._features[rows].astype(np.float32), neginf=0).reshape(len(rows), -1)
-        places = features @ rng.standard_normal((features.shape[1], _SLAB_DIRECTIONS), np.float32)
-        (search, test), (found, scored) = (np.array_split(each, 2) for each in (places, self._covered[rows]))
-        order, edges = np.argsort(search, axis=0), np.linspace(0, len(search), _SLAB_EDGES + 1).astype(int)
-        totals = np.insert(np.cumsum(found[order], axis=0), 0, 0, axis=0)[edges]
-        first, last = np.triu_indices(len(edges), round(_SLAB_SHARE * _SLAB_EDGES))
-        rates = (totals[last] - totals[first]) / (edges[last] - edges[first])[:, None]
-        span, direction = np.unravel_index(rates.argmin(), rates.shape)
-        low, high = search[order[[edges[first[span]], edges[last[span]] - 1], direction], direction]
-        inside = (test[:, direction] >= low) & (test[:, direction] <= high)
-        return float(scored[inside].mean()) if inside.any() else None
+        """Coverage in the worst fifth of feature space. None for under 200 images."""
+        return None if self._features is None else worst_slab_coverage(self._features, self._covered)
 
     def to_dict(self) -> dict[str, Any]:
-        figures = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        figures = {each.name: getattr(self, each.name) for each in fields(self) if each.name[0] != "_"}
         for name in ("per_class", "per_group", "by_size", "by_severity"):
             figures[name] = {key: asdict(summary) for key, summary in figures[name].items()}
-        figures["guarantee"] = self.guarantee.to_dict()
         return figures | {
-            name: getattr(self, name) for name in ("interval", "verdict", "worst_slab_coverage")
+            "guarantee": self.guarantee.to_dict(),
+            "interval": self.interval,
+            "verdict": str(self.verdict),
+            "worst_slab_coverage": self.worst_slab_coverage,
         }
 
     def __repr__(self) -> str:
@@ -127,91 +115,146 @@ class Evaluation(Summary):
 
 def evaluate(
     sets: PredictionSets,
-    labels: Any = None,
+    labels: ArrayLike | Outputs | None = None,
     *,
-    groups: Any = None,
-    features: Any = None,
-    severity: Any = None,
+    groups: ArrayLike | None = None,
+    features: ArrayLike | None = None,
+    severity: ArrayLike | None = None,
 ) -> Evaluation:
-    """Score `sets` against `labels` (n,): indices, names or `Outputs`. By default, those that came along.
-
-    features: (n, any), for the worst slab. By default the embeddings, or else the outputs.
-    severity: (n,). By default the reconstruction loss over the calibration's mean, if there is a VAE.
+    """Score sets against their true classes. Images that calibrated them are left out, with a warning.
 
     For multi-label sets, coverage is the mean share of an image's true classes that its set holds.
+
+    Args:
+        sets: what `predict` returned.
+        labels: (n,) indices or names, or `Outputs`. By default, those that came along.
+        groups: (n,), to give each group's coverage. By default, those that came along.
+        features: (n, any), for the worst slab. By default the embeddings, or else the outputs.
+        severity: (n,). By default the reconstruction loss over the calibration's mean, if there is a VAE.
+
+    Returns:
+        The figures. If all the images are the calibration's own, the verdict says that they test nothing.
+
+    Raises:
+        CoversetError: there are no sets or no labels, or the labels match no class.
     """
     if not isinstance(sets, PredictionSets):
         raise CoversetError("evaluate takes the sets that predict returns, and then the labels.")
-    if (n := len(sets)) == 0:
+    n = len(sets)
+    if n == 0:
         raise CoversetError("There are no sets to evaluate.")
-    images, classes = _true_pairs(sets, labels)
-    hits, sizes, counts = sets.mask[images, classes], sets.sizes, np.bincount(images, minlength=n)
-    rows = np.flatnonzero(counts)  # an image with no true class can be neither covered nor missed
-    covered, per_class = (
-        np.bincount(images, hits, n)[rows] / counts[rows],
-        _summaries(sets.classes, classes, hits, sizes[images]),
-    )
-    sizes, per_group, by_severity = sizes[rows], {}, {}
+    truth = sets.true_classes(labels)
+    left_out, in_sample = _left_out(sets)
+    images, classes = _true_pairs(sets, truth, left_out)
+    hits = sets.mask[images, classes]
+    all_sizes = sets.sizes
+    per_class = _summaries(sets.classes, classes, hits, all_sizes[images])
+    class_coverage = np.array([summary.coverage for summary in per_class.values()])
 
-    if (members := sets.groups if groups is None else as_names(groups, n, "groups")) is not None:
-        names, codes = np.unique(members[rows], return_inverse=True)
-        per_group = _summaries(names.tolist(), codes, covered, sizes)
-    signals, before = (each.signals if each is not None else {} for each in (sets.outputs, sets.calibration))
-    if seen := int(np.sum(signals.get("trained_on", 0))):
-        warn(f"The model or the VAE was trained on {seen} of these images, so the figures are too good.")
-    if severity is None and "reconstruction" in signals.keys() & before.keys():
-        severity = signals["reconstruction"] / before["reconstruction"].mean()
-    if severity is not None:
-        severity = as_array(as_column(severity, n, "severities"), "severities")[rows]
-        edges = np.unique(np.quantile(severity, np.arange(_SEVERITY_BINS) / _SEVERITY_BINS))
-        by_severity = _summaries(
-            [f"from {edge:.4g}" for edge in edges], np.digitize(severity, edges) - 1, covered, sizes
-        )
-    if features is None and sets.outputs is not None:
-        features = signals.get("embedding", sets.outputs.logits)
-    if features is not None and len(features := as_array(features, "features")) != n:
-        raise CoversetError(f"Got {len(features)} rows of features for {n} images.")
-
-    by_class = np.array([summary.coverage for summary in per_class.values()])
+    label_counts = np.bincount(images, minlength=n)
+    rows = np.flatnonzero(label_counts)  # an image with no true class can be neither covered nor missed
+    covered = np.bincount(images, hits, n)[rows] / label_counts[rows]
+    sizes = all_sizes[rows]
+    members = sets.groups if groups is None else as_names(groups, n, "groups")
+    size_bins = np.digitize(sizes, list(_SIZE_BINS.values())) - 1
     return Evaluation(
         images=len(rows),
         coverage=float(covered.mean()),
         mean_size=float(sizes.mean()),
         empty_rate=float(np.mean(sizes == 0)),
         singleton_rate=float(np.mean(sizes == 1)),
-        worst_class_coverage=float(by_class.min()),
-        class_gap=float(np.abs(by_class - sets.guarantee.level).mean()),
+        worst_class_coverage=float(class_coverage.min()),
+        class_gap=float(np.abs(class_coverage - sets.guarantee.level).mean()),
         per_class=per_class,
-        per_group=per_group,
-        by_size=_summaries(
-            ("0", "1", "2-3", "4-10", "11-100", "over 100"),
-            np.digitize(sizes, _SIZE_EDGES) - 1,
-            covered,
-            sizes,
-        ),
-        by_severity=by_severity,
+        per_group=_by_group(_chosen(members, rows), covered, sizes),
+        by_size=_summaries(list(_SIZE_BINS), size_bins, covered, sizes),
+        by_severity=_by_severity(_chosen(_severity(sets, severity), rows), covered, sizes),
         guarantee=sets.guarantee,
+        in_sample=in_sample,
         _covered=covered,
-        _features=features if features is None or len(rows) == n else features[rows],
-        _calibration_images=sets.calibration_images,
+        _features=_chosen(_features(sets, features), rows),
+        _cells=_cells(sets, truth, rows),
     )
 
 
-def _true_pairs(sets: PredictionSets, labels: Any) -> tuple[np.ndarray, np.ndarray]:
+def _left_out(sets: PredictionSets) -> tuple[np.ndarray, bool]:
+    """Which images cannot test the sets, and whether they must be kept as there are no others."""
+    trained_on = sets.outputs.signals.trained_on if sets.outputs else None
+    if trained_on is not None and trained_on.any():
+        warn(
+            f"The model or the VAE was trained on {trained_on.sum()} of these images, so the figures are too good."
+        )
+    own = calibration_rows(sets)
+    if own.all():
+        warn("These are the calibration's own images, which it covers by construction. Evaluate on others.")
+        return ~own, True
+    if own.any():
+        warn(f"Left out {own.sum()} of {len(own)} images that are the calibration's own.")
+    return own, False
+
+
+def _true_pairs(
+    sets: PredictionSets, truth: np.ndarray, left_out: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The image and the class of every true label."""
-    truth = sets.true_classes(labels)
     if truth.ndim == 1:
-        return np.arange(len(sets)), truth
-    if not sets.guarantee.multilabel or not truth.any():
+        return np.flatnonzero(~left_out), truth[~left_out]
+    images, classes = np.nonzero(truth & ~left_out[:, None])
+    if not sets.guarantee.multilabel or not images.size:
         raise CoversetError("Several labels an image need multi-label sets, and at least one true label.")
-    images, classes = np.nonzero(truth)
     return images, classes
+
+
+def _chosen(values: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
+    return values if values is None or len(values) == len(rows) else values[rows]
+
+
+def _cells(sets: PredictionSets, truth: np.ndarray, rows: np.ndarray) -> CellCounts | None:
+    """A stream's thresholds follow its labels, and with delta the level itself is promised."""
+    if sets.calibration is None or sets.guarantee.kind == "long-run" or sets.guarantee.delta is not None:
+        return None
+    return sets.calibration.cell_counts(truth[rows], _chosen(sets.groups, rows))
+
+
+def _features(sets: PredictionSets, given: ArrayLike | None) -> np.ndarray | None:
+    if given is None:
+        return None if sets.outputs is None else sets.outputs.signals.get("embedding", sets.outputs.logits)
+    features = as_array(given, "features")
+    if len(features) != len(sets):
+        raise CoversetError(f"Got {len(features)} rows of features for {len(sets)} images.")
+    return features
+
+
+def _severity(sets: PredictionSets, given: ArrayLike | None) -> np.ndarray | None:
+    if given is not None:
+        return as_array(as_column(given, len(sets), "severities"), "severities")
+    losses = sets.outputs.signals.reconstruction if sets.outputs else None
+    usual = sets.calibration.signals.reconstruction if sets.calibration else None
+    return None if losses is None or usual is None else losses / usual.mean()
+
+
+def _by_group(groups: np.ndarray | None, covered: np.ndarray, sizes: np.ndarray) -> dict[str, Summary]:
+    if groups is None:
+        return {}
+    names, codes = np.unique(groups, return_inverse=True)
+    return _summaries(names.tolist(), codes, covered, sizes)
+
+
+def _by_severity(severity: np.ndarray | None, covered: np.ndarray, sizes: np.ndarray) -> dict[str, Summary]:
+    if severity is None:
+        return {}
+    edges = np.unique(np.quantile(severity, np.arange(_SEVERITY_BINS) / _SEVERITY_BINS))
+    return _summaries(
+        [f"from {edge:.4g}" for edge in edges], np.digitize(severity, edges) - 1, covered, sizes
+    )
 
 
 def _summaries(
     names: Sequence[str], codes: np.ndarray, covered: np.ndarray, sizes: np.ndarray
 ) -> dict[str, Summary]:
-    counts, hits, totals = (np.bincount(codes, values).tolist() for values in (None, covered, sizes))
+    counts = np.bincount(codes).tolist()
+    hits = np.bincount(codes, covered).tolist()
+    totals = np.bincount(codes, sizes).tolist()
     return {
         names[code]: Summary(count, hits[code] / count, totals[code] / count)
         for code, count in enumerate(counts)

@@ -9,40 +9,43 @@ from typing import Any
 
 import numpy as np
 
+from coverset.core.calibrated import CellCounts
 from coverset.core.classes import Classes
+from coverset.core.conform import as_outputs, conform
 from coverset.core.errors import CoversetError, warn
+from coverset.core.exclusions import usable_rows
+from coverset.core.guarantee import DRAWN_ALIKE, Guarantee
+from coverset.core.image_record import ImageRecord
 from coverset.core.inputs import frozen
-from coverset.core.outputs import Outputs, as_outputs, unseen_rows
+from coverset.core.kinds import ENOUGH_TO_TELL
+from coverset.core.outputs import Outputs
 from coverset.core.provenance import ModelRecord
-from coverset.core.rows import ENOUGH_TO_TELL
-from coverset.core.sets import DRAWN_ALIKE, Guarantee, PredictionSets, fill_empty
+from coverset.core.sets import PredictionSets, fill_empty
+from coverset.core.signals import NO_SIGNALS, Signals
 from coverset.core.threshold import check_alpha, images_needed, threshold
-
-
-def _values(outputs: Outputs) -> tuple[np.ndarray, str]:
-    values = outputs.logits.astype(np.float32, copy=False)
-    if values.shape[1] < 2:
-        raise CoversetError("Multi-label outputs need a column for each class.")
-    if (bad := np.flatnonzero(~(values.max(axis=1, initial=-np.inf) < np.inf))).size:
-        raise CoversetError(f"Row {bad[0]} of the outputs holds NaN or +inf. Fix it or leave it out.")
-    within = values.min(initial=0) >= 0 and values.max(initial=0) <= 1
-    return values, outputs.kind or ("probabilities" if within else "logits")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MultiLabelCalibration:
-    """The result of `calibrate_multilabel`. `scores` and `weights` have an entry for each true label."""
+    """The result of `calibrate_multilabel`.
+
+    Attributes:
+        scores, weights: those of each true label.
+        image_count: the images that have a true label.
+        signals: those of all the images, with or without one.
+    """
 
     alpha: float
     scores: np.ndarray
     weights: np.ndarray
-    images: int
+    image_count: int
     classes: Classes
     kind: str
     allow_empty: bool
-    model: ModelRecord | None
-    value_range: tuple[float, float] | None
-    image_size: tuple[int, int] | None
+    signals: Signals = NO_SIGNALS
+    model: ModelRecord | None = None
+    vae: ModelRecord | None = None
+    image_record: ImageRecord | None = None
 
     @cached_property
     def threshold(self) -> float:
@@ -56,28 +59,60 @@ class MultiLabelCalibration:
         return Guarantee("exact", 1 - self.alpha, "the images that have any", assumes, multilabel=True)
 
     def with_alpha(self, alpha: float) -> "MultiLabelCalibration":
+        """The same calibration at another miss rate."""
         changed = replace(self, alpha=check_alpha(alpha))
-        if self.images < (needed := images_needed(changed.alpha)):
+        needed = images_needed(changed.alpha)
+        if self.image_count < needed:
             warn(
-                f"Too few images for alpha={alpha:g}: {self.images} have labels and {needed} must. Every class is kept."
+                f"Too few images for an alpha of {alpha:g}: {self.image_count} have labels and {needed} must. "
+                "Every class is kept."
             )
         return changed
 
-    def predict(self, outputs: Any) -> PredictionSets:
-        new = as_outputs(outputs)
-        new.check_made_like(self.classes, self.model, self.value_range)
-        values, kind = _values(new)
-        if kind != self.kind and (kind == "logits" or values.size >= ENOUGH_TO_TELL):
+    def accept(self, outputs: Any) -> Outputs:
+        """`outputs` as `Outputs`, if they are of the model, classes and kind that were calibrated."""
+        new = conform(outputs, self, len(self.classes))
+        kind = _kind_of(new)
+        if kind != self.kind and (kind == "logits" or new.logits.size >= ENOUGH_TO_TELL):
             raise CoversetError(
                 f"The calibration was made on {self.kind}, but these outputs look like {kind}."
             )
-        mask, top = values >= np.float32(self.threshold), values.argmax(axis=1)
+        return new
+
+    def predict(self, outputs: Any) -> PredictionSets:
+        """Sets for new `outputs` (n, classes). Each depends on its own row alone."""
+        new = self.accept(outputs)
+        values = new.logits.astype(np.float32, copy=False)
+        mask = values >= np.float32(self.threshold)
+        top = values.argmax(axis=1)
         if not self.allow_empty:
             fill_empty(mask, top)
-        return new.as_sets(mask, self.classes, self.guarantee, top, calibration_images=self.images)
+        return PredictionSets.of(new, self, mask, top)
+
+    def signals_of(self, outputs: Outputs) -> Signals:
+        values = outputs.logits.astype(np.float32, copy=False)
+        peak = values.max(axis=1)
+        with np.errstate(divide="ignore"):
+            neg_log_prob = np.logaddexp(0, -peak) if self.kind == "logits" else -np.log(peak)
+        return outputs.signals | Signals(top=values.argmax(axis=1), top_neg_log_prob=neg_log_prob)
+
+    def cell_counts(self, labels: np.ndarray, groups: np.ndarray | None) -> CellCounts:
+        return CellCounts(np.array([len(labels)]), np.array([self.image_count]))
 
     def __repr__(self) -> str:
-        return f"<MultiLabelCalibration: {self.images} images, {len(self.classes)} classes. {self.guarantee}>"
+        return f"<MultiLabelCalibration: {self.image_count} images, {len(self.classes)} classes. {self.guarantee}>"
+
+
+def _kind_of(outputs: Outputs) -> str:
+    """Each class has its own logit or probability, so the rows need not sum to 1."""
+    values = outputs.logits
+    if values.shape[1] < 2:
+        raise CoversetError("Multi-label outputs need a column for each class.")
+    bad = np.flatnonzero(~(values.max(axis=1) < np.inf))
+    if bad.size:
+        raise CoversetError(f"Row {bad[0]} of the outputs holds NaN or +inf. Fix it or leave it out.")
+    within = values.min(initial=0) >= 0 and values.max(initial=0) <= 1
+    return outputs.kind or ("probabilities" if within else "logits")
 
 
 def calibrate_multilabel(
@@ -85,28 +120,40 @@ def calibrate_multilabel(
 ) -> MultiLabelCalibration:
     """Calibrate sets that miss, on average, at most `alpha` of each image's true classes.
 
-    outputs: (n, classes), a logit or a probability for each class by itself.
-    labels: (n, classes) of 0 and 1, or each image's class names as a list or joined by "|".
+    Args:
+        outputs: (n, classes), a logit or a probability for each class by itself; or a data frame or `Outputs`.
+        labels: (n, classes) of 0 and 1, or each image's class names as a list or joined by "|".
+        alpha: the share of true classes that may be missed.
+        classes: the class names, in the order of the outputs.
+        allow_empty: otherwise an empty set gets the top class.
+
+    Returns:
+        The calibration.
+
+    Raises:
+        CoversetError: the labels do not fit the outputs, or no image has one.
     """
     data = as_outputs(outputs, classes)
-    if labels is None and data.labels is None:
-        raise CoversetError(data.why_unlabelled or "Labels are needed: give each image's true classes.")
-    truth = data.classes.encode_many(labels, len(data)) if labels is not None else np.asarray(data.labels)
-    truth = truth[:, None] == np.arange(len(data.classes)) if truth.ndim == 1 else truth
-    values, kind = _values(data)
-    if (unseen := unseen_rows(data)) is not None:
-        truth = truth & unseen[:, None]
-    if not (counts := truth.sum(axis=1)).any():
+    truth = data.true_classes() if labels is None else data.classes.encode_many(labels, len(data))
+    if truth.ndim == 1:
+        truth = truth[:, None] == np.arange(len(data.classes))
+    kind = _kind_of(data)
+    usable = usable_rows(data)
+    if usable is not None:
+        data = data[usable]
+        truth = truth[usable]
+    counts = truth.sum(axis=1)
+    if not counts.any():
         raise CoversetError("No image has a true class, so there is nothing to calibrate on.")
-    return MultiLabelCalibration(
+    calibration = MultiLabelCalibration(
         alpha=check_alpha(alpha),
-        scores=frozen(-values[truth]),
+        scores=frozen(-data.logits[truth].astype(np.float32)),
         weights=frozen(1 / np.repeat(counts, counts)),
-        images=int(np.count_nonzero(counts)),
+        image_count=int(np.count_nonzero(counts)),
         classes=data.classes,
         kind=kind,
         allow_empty=bool(allow_empty),
         model=data.model,
-        value_range=data.value_range,
-        image_size=data.image_size,
-    ).with_alpha(alpha)
+        image_record=data.image_record,
+    )
+    return replace(calibration, signals=calibration.signals_of(data).map(frozen)).with_alpha(alpha)

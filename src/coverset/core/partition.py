@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, listing, warn
 from coverset.core.inputs import as_names
 
 MOST_CELLS = 50_000_000
+_MOST_NAMED = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,20 +31,28 @@ class Partition:
     @cached_property
     def columns(self) -> np.ndarray:
         """The column of each class, or one 0 for all."""
-        return (
-            np.arange(len(self.classes) if self.by_class else 1) if self.clusters is None else self.clusters
-        )
+        if self.clusters is not None:
+            return self.clusters
+        return np.arange(len(self.classes) if self.by_class else 1)
 
     @cached_property
     def shape(self) -> tuple[int, int]:
         return 1 if self.groups is None else len(self.groups), int(self.columns.max()) + 1
 
     @property
+    def divisions(self) -> tuple[str, ...]:
+        """What a guarantee holds for, each by itself."""
+        found = []
+        if self.by_class:
+            found.append("class" if self.clusters is None else "cluster of similar classes")
+        if self.groups is not None:
+            found.append("group")
+        return tuple(found)
+
+    @property
     def scope(self) -> str:
         """Whom a guarantee is for."""
-        cells = ["each class" if self.clusters is None else "each cluster of similar classes"] * self.by_class
-        cells += ["each group"] * (self.groups is not None)
-        return f"the images of {' in '.join(cells)}" if cells else "images"
+        return f"the images of each {' in each '.join(self.divisions)}" if self.divisions else "images"
 
     def name(self, cell: int) -> str:
         row, column = divmod(cell, self.shape[1])
@@ -52,39 +62,64 @@ class Partition:
             parts.append(f"group {self.groups[row]}")
         return " in ".join(parts) or "the calibration"
 
-    def rows_for(self, given: Any, carried: np.ndarray | None, n: int) -> np.ndarray | None:
-        """Each new image's row of the table. A group that was never calibrated gets the row past the last."""
+    def cells_of(self, labels: np.ndarray, rows: np.ndarray | int) -> np.ndarray:
+        """The cells of images with these true classes, in these rows of the table."""
+        return rows * self.shape[1] + self.columns[labels * self.by_class]
+
+    def rows_of(self, groups: np.ndarray | None, n: int) -> np.ndarray:
+        """The row of the table for each of `n` images. A group that was never calibrated is past the last."""
+        if self.groups is None or groups is None:
+            return np.zeros(n, dtype=np.int64)
+        rows = np.searchsorted(self.groups, groups)
+        rows[self.groups.take(rows, mode="clip") != groups] = len(self.groups)
+        return rows
+
+    def rows_for(self, given: ArrayLike | None, carried: np.ndarray | None, n: int) -> np.ndarray | None:
+        """`rows_of` for the groups that a caller gave, or else that the images carry. None without groups."""
         if self.groups is None:
             if given is not None:
-                raise CoversetError("This calibration has no groups. Calibrate with by=groups to use them.")
+                raise CoversetError("This calibration has no groups. Calibrate by group to use them.")
             return None
-        if given is None and carried is None and n:
-            raise CoversetError("This calibration is per group, so give each new image's group as groups=.")
-        names = as_names(given if given is not None else [] if carried is None else carried, n, "groups")
-        rows = np.searchsorted(self.groups, names)
-        if (unseen := self.groups.take(rows, mode="clip") != names).any():
+        groups = carried if given is None else given
+        if groups is None and n:
+            raise CoversetError(
+                "This calibration is per group, so give each new image's group: in a column called group, "
+                "or in Python as groups=."
+            )
+        names = as_names([] if groups is None else groups, n, "groups")
+        rows = self.rows_of(names, n)
+        unseen = rows == len(self.groups)
+        if unseen.any():
             warn(
                 f"No calibration image was in group {listing(np.unique(names[unseen]))}, so those images "
                 f"keep every class. The calibrated groups are {listing(self.groups)}."
             )
-            rows[unseen] = len(self.groups)
         return rows
 
-    def warn_if_short(self, cells: np.ndarray, needed: Any, purpose: str) -> None:
-        """Name the cells that have fewer images than `needed`: a number, or one for each column."""
+    def shortfall(self, cells: np.ndarray, needed: ArrayLike, purpose: str) -> str | None:
+        """A warning that names the cells with fewer images than `needed`: a number, or one for each column."""
         counts = np.bincount(cells, minlength=self.shape[0] * self.shape[1])
-        needed = np.broadcast_to(needed, self.shape).ravel()
-        if (short := np.flatnonzero(counts < needed)).size:
-            named = [f"{self.name(c)} has {counts[c]} and needs {needed[c]:.0f}" for c in short[:6]]
-            rest = f", and {len(short) - 6} more are short" if len(short) > 6 else ""
-            effect = "Such a class is always kept" if self.by_class else "Those sets hold every class"
-            warn(f"Too few images for {purpose}: {', '.join(named)}{rest}. {effect}.")
+        least = np.broadcast_to(needed, self.shape).ravel()
+        short = np.flatnonzero(counts < least)
+        if not short.size:
+            return None
+        named = [f"{self.name(c)} has {counts[c]} and needs {least[c]:.0f}" for c in short[:_MOST_NAMED]]
+        rest = f", and {len(short) - len(named)} more are short" if len(short) > len(named) else ""
+        effect = "Such a class is always kept" if self.by_class else "Those sets hold every class"
+        return f"Too few images for {purpose}: {', '.join(named)}{rest}. {effect}."
+
+
+class Division(NamedTuple):
+    """What `by` asks for: the way to divide the classes, if any, and each image's group, if by group."""
+
+    way: str | None
+    groups: np.ndarray | None
 
 
 def read_by(
     by: Any, groups: Any, carried: np.ndarray | None, n: int, ways: tuple[str, ...] = ("class",)
-) -> tuple[str | None, np.ndarray | None]:
-    """Read the `by` argument: which of `ways` divides the classes, and each image's group if by group."""
+) -> Division:
+    """Read the `by` argument: one of `ways`, "group", each image's group, or a pair of a way and groups."""
     pair = isinstance(by, tuple | list) and len(by) == 2 and isinstance(by[0], str) and by[0] in ways
     way = None
     for part in by if pair else [by]:
@@ -98,14 +133,13 @@ def read_by(
             way = part
         elif part != "group":
             raise CoversetError(
-                f"by must be None, {', '.join(map(repr, ways))}, 'group', each image's group, or a pair such as "
-                f"('class', groups), not {part!r}."
+                f"`by=` takes {', '.join(ways)}, group, or a class and a group, not {part!r}."
             )
         elif groups is None:
             if carried is None:
                 raise CoversetError("Calibrating by group needs each image's group, and these have none.")
             groups = carried
-    return way, None if groups is None else as_names(groups, n, "groups")
+    return Division(way, None if groups is None else as_names(groups, n, "groups"))
 
 
 def divide(
@@ -121,4 +155,4 @@ def divide(
     height, width = partition.shape
     if height * width > MOST_CELLS:
         raise CoversetError(f"{height:,} groups of {width:,} classes pass the limit of {MOST_CELLS:,} cells.")
-    return partition, rows * width + partition.columns[labels * by_class]
+    return partition, partition.cells_of(labels, rows)

@@ -5,41 +5,29 @@ row's set the same alone and in a batch.
 """
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from coverset.core.blocks import for_each_block
 from coverset.core.errors import CoversetError
 from coverset.core.inputs import library_of, to_numpy
+from coverset.core.kinds import is_probability
+from coverset.core.signals import Signals
 
-# Room for probabilities kept in bfloat16 or rounded to two decimals.
-_SUM_TOLERANCE = 0.03
 _HASHED_COLUMNS = 16
 _WORTH_SCREENING = 20_000
-# Fewer independent logits than this may all lie in 0..1 by chance.
-ENOUGH_TO_TELL = 50
+# Probability mass is summed in whole units, which float64 holds exactly, so that the order of a sum
+# cannot change a score.
+MASS_UNITS = 2.0**52
 
 
-def is_probability(values: np.ndarray) -> np.ndarray:
-    """Which rows could be probabilities."""
-    if values.dtype != np.float32:
-        with np.errstate(over="ignore"):
-            values = values.astype(np.float32)
-    total = np.einsum("ij->i", values)  # sum is slow on short rows, and warns of inf - inf
-    if values.shape[1] == 1:
-        return (total >= 0) & (total <= 1)
-    sums_to_one = (total >= 1 - _SUM_TOLERANCE) & (total <= 1 + _SUM_TOLERANCE)
-    return sums_to_one if values.min(initial=0) >= 0 else sums_to_one & (values.min(axis=1) >= 0)
+class Ranking(NamedTuple):
+    """For some classes of each row: the mass of likelier classes, their own mass, and their rank from 0."""
 
-
-def guess_kind(values: np.ndarray) -> str:
-    """Whether `values` (n, columns) are "logits" or "probabilities"."""
-    if values.shape[1] == 1:
-        return "logits" if ((values < 0) | (values > 1)).any() else "probabilities"
-    sample = values[:: max(1, len(values) // 64)]
-    if len(sample) == 0 or np.count_nonzero(sample < 0) > sample.size // 4:
-        return "logits"
-    return "probabilities" if 2 * np.count_nonzero(is_probability(sample)) > len(sample) else "logits"
+    above: np.ndarray
+    own: np.ndarray
+    place: np.ndarray
 
 
 @lru_cache(maxsize=16)
@@ -51,11 +39,12 @@ def _multipliers(seed: int) -> np.ndarray:
 class Rows:
     """Outputs (r, classes) as float32. `first` is the number of the first row, for messages.
 
-    A float32 tensor will do for `surprise`, and stays on its device.
+    A float32 tensor will do for `neg_log_prob`, and stays on its device.
     """
 
     def __init__(self, values: Any, kind: str, first: int = 0) -> None:
-        self._xp = xp = library_of(values)
+        xp = library_of(values)
+        self._xp = xp
         values = np.ascontiguousarray(values, dtype=np.float32) if xp is np else values
         self.from_logits = kind == "logits"
         if values.shape[1] == 1:
@@ -94,14 +83,14 @@ class Rows:
         return np.ascontiguousarray(np.sort(values, axis=1)[:, : -count - 1 : -1])
 
     @property
-    def doubt(self) -> np.ndarray:
+    def top_neg_log_prob(self) -> np.ndarray:
         """-log of the top probability (r,)."""
-        return self.surprise(self.peak)[:, 0]
+        return self.neg_log_prob(self.peak)[:, 0]
 
     def of_class(self, labels: np.ndarray) -> np.ndarray:
         return self.values[self.index, labels][:, None]
 
-    def surprise(self, values: np.ndarray) -> np.ndarray:
+    def neg_log_prob(self, values: np.ndarray) -> np.ndarray:
         """-log p of `values` (r, any), which are taken from these rows."""
         if not self.from_logits:
             with np.errstate(divide="ignore"):
@@ -110,20 +99,21 @@ class Rows:
         gap += self._xp.log1p(self._rest)
         return gap
 
-    def surprise_within(self, limits: np.ndarray, out: np.ndarray) -> None:
-        """Write `surprise <= limits` to `out`. `limits` is (r or 1, classes or 1)."""
+    def neg_log_prob_within(self, limits: np.ndarray, out: np.ndarray) -> None:
+        """Write `neg_log_prob <= limits` to `out`. `limits` is (r or 1, classes or 1)."""
         limits = limits.astype(np.float32)
         if self.from_logits or self.values.size < max(_WORTH_SCREENING, 8 * limits.size):
-            np.less_equal(self.surprise(self.values), limits, out=out)
+            np.less_equal(self.neg_log_prob(self.values), limits, out=out)
             return
         # Logarithms are the slow part, and only a probability within rounding of exp(-limit) needs one.
         slack = 1e-6 * (1 + np.minimum(np.abs(limits, dtype=np.float64), 200))
-        low, high = (np.exp(np.minimum(side - limits, 1)).astype(np.float32) for side in (-slack, slack))
+        low = np.exp(np.minimum(-slack - limits, 1)).astype(np.float32)
+        high = np.exp(np.minimum(slack - limits, 1)).astype(np.float32)
         np.greater(self.values, high, out=out)
         possible = self.values >= low
         if np.count_nonzero(possible) > np.count_nonzero(out):
             near = np.divmod(np.flatnonzero(possible != out), out.shape[1])
-            out[near] = self.surprise(self.values[near]) <= np.broadcast_to(limits, out.shape)[near]
+            out[near] = self.neg_log_prob(self.values[near]) <= np.broadcast_to(limits, out.shape)[near]
 
     def probability(self, values: np.ndarray, scale: float = 1.0) -> np.ndarray:
         """`scale` times p of `values` (r, any), which are taken from these rows."""
@@ -136,6 +126,27 @@ class Rows:
         np.exp(result, out=result)
         result *= share
         return result
+
+    def mass(self, values: np.ndarray) -> np.ndarray:
+        """The probability of `values` (r, any) in whole `MASS_UNITS`."""
+        mass = self.probability(values, MASS_UNITS)
+        return np.floor(mass, out=mass)
+
+    def ranking(self) -> Ranking:
+        """The ranking of every class. Classes with equal outputs share the best of their ranks."""
+        width = self.values.shape[1]
+        order = np.argsort(-self.values, axis=1) + self.index[:, None] * width
+        ranked = self.values.take(order)
+        own = self.mass(self.values)
+        mass = own.take(order)
+        above = np.cumsum(mass, axis=1, dtype=np.float64) - mass
+        place = np.arange(width, dtype=np.int32)
+        tied = ranked[:, 1:] == ranked[:, :-1]
+        if tied.any():
+            first_of_tie = np.insert(~tied, 0, True, axis=1)
+            above = np.maximum.accumulate(above * first_of_tie, axis=1)
+            place = np.maximum.accumulate(place * first_of_tie, axis=1)
+        return Ranking(_unsorted(above, order), own, _unsorted(place, order))
 
     def uniform(self, seed: int) -> np.ndarray:
         """A number in [0, 1) for each row (r, 1), hashed from the row itself.
@@ -152,3 +163,24 @@ class Rows:
             mixed ^= mixed >> 31
             mixed *= np.uint64(multiplier)
         return ((mixed >> 11) * 2.0**-53)[:, None]
+
+
+def _unsorted(values: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """`values`, which stand in the flat `order`, back in the order of the classes."""
+    result = np.empty(order.size, dtype=values.dtype)
+    result[order] = values
+    return result.reshape(order.shape)
+
+
+def top_signals(values: np.ndarray, kind: str) -> Signals:
+    """Each row's top class, and -log of its probability."""
+    top = np.empty(len(values), dtype=np.int32)
+    neg_log_prob = np.empty(len(values), dtype=np.float32)
+
+    def work(block: slice) -> None:
+        rows = Rows(values[block], kind, block.start)
+        top[block] = rows.top
+        neg_log_prob[block] = rows.top_neg_log_prob
+
+    for_each_block(work, *values.shape)
+    return Signals(top=top, top_neg_log_prob=neg_log_prob)

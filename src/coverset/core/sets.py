@@ -1,68 +1,45 @@
-"""Prediction sets, and what is promised about them."""
+"""`PredictionSets`: a set of classes for each image, and what is known of each."""
 
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, asdict, dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from coverset.core.calibrated import Calibrated
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
+from coverset.core.guarantee import Guarantee, Kind
+from coverset.core.outputs import Outputs
+from coverset.core.shift_result import NOT_TESTED, Shift
 
 if TYPE_CHECKING:
-    from coverset.core.calibration import Calibration
-    from coverset.core.outputs import Outputs
+    import pandas
 
-Kind = Literal["exact", "certified", "long-run", "estimated"]
-
-# The reason recorded for a tile without one valid pixel. Unlike other reasons, it is no failure.
+# The reason recorded for a tile that holds too little data. Unlike other reasons, it is no failure.
 NO_DATA = "no valid pixels"
 
-DRAWN_ALIKE = "This assumes that new images are drawn in the same way as the calibration images"
 
-COLUMNS = ("id", "classes", "size", "guarantee", "note")
+class Record(NamedTuple):
+    """One row of a sets file. An image without a set has only its id and a note."""
 
-
-@dataclass(frozen=True)
-class Guarantee:
-    """What the sets promise: its `kind`, the coverage `level`, for whom, and what it `assumes`.
-
-    With `delta`, the level holds in all but that share of calibrations, and not merely on average.
-    """
-
-    kind: Kind
-    level: float
-    scope: str
-    assumes: str
-    delta: float | None = None
-    multilabel: bool = False
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"text": str(self)}
-
-    def __str__(self) -> str:
-        rate = f"{self.level * 100:.6g}%"
-        if self.kind == "estimated":
-            return (
-                f"Estimated, not guaranteed: the sets aim to hold the true class for {rate} of "
-                f"{self.scope}. {self.assumes}"
-            )
-        promise = f"the set holds the true class for at least {rate} of {self.scope}"
-        if self.multilabel:
-            promise = f"the set holds at least {rate} of an image's true classes, averaged over {self.scope}"
-        when = "as the stream grows long" if self.kind == "long-run" else "on average over calibrations"
-        if self.delta is not None:
-            when = f"with probability {100 - 100 * self.delta:.6g}% over the draw of the calibration images"
-            when += "" if self.scope == "images" else ", taken one at a time"
-        return f"{self.kind.capitalize()}: {promise}, {when}. {self.assumes}"
+    id: str
+    classes: list[str] | None = None
+    size: int | None = None
+    guarantee: Kind | None = None
+    note: str = ""
+    shift: str | None = None
 
 
 def fill_empty(mask: np.ndarray, top: np.ndarray) -> None:
     """Give each empty set its top class, in place. That can only raise coverage."""
-    if (has_top := mask[np.arange(len(mask)), top]).all():  # few sets lack their top class
+    has_top = mask[np.arange(len(mask)), top]
+    if has_top.all():  # few sets lack their top class
         return
-    doubtful = np.flatnonzero(~has_top)
-    empty = doubtful[~mask[doubtful].any(axis=1)]
+    without_top = np.flatnonzero(~has_top)
+    empty = without_top[~mask[without_top].any(axis=1)]
     mask[empty, top[empty]] = True
 
 
@@ -70,13 +47,16 @@ def fill_empty(mask: np.ndarray, top: np.ndarray) -> None:
 class PredictionSets:
     """One set of classes for each image. `sets[i]` lists image i's class names.
 
-    mask: (n, classes), True where a class is in the set.
-    top: (n,), the likeliest class.
-    passes: (n,), the model passes that each certified set took.
-    nodata: (n,), the share of each image that was missing and filled in.
-    calibration_images, outputs, calibration, certificate: what the sets were made from, for `evaluate`
-        and reports.
-    skipped: the images that got no set, with the reason for each.
+    Attributes:
+        mask: (n, classes), True where a class is in the set.
+        guarantee: what holds for all of them. `guarantees` gives the kind of each row.
+        top: (n,), the likeliest class.
+        shift: what the test of these images against the calibration's found.
+        unproved: the rows that a certificate's proof does not reach, with the reason for each.
+        passes: (n,), the model passes that each certified set took.
+        nodata: (n,), the share of each image that was missing and filled in.
+        skipped: the images that got no set, with the reason for each.
+        outputs, calibration: what the sets were made from, for `evaluate` and reports.
     """
 
     mask: np.ndarray
@@ -87,13 +67,43 @@ class PredictionSets:
     given_ids: np.ndarray | None = None
     labels: np.ndarray | None = None
     groups: np.ndarray | None = None
+    shift: Shift = NOT_TESTED
+    unproved: dict[int, str] = field(default_factory=dict)
     passes: np.ndarray | None = None
     nodata: np.ndarray | None = None
+    digests: np.ndarray | None = None
     skipped: dict[str, str] = field(default_factory=dict)
-    calibration_images: int | None = None
-    outputs: "Outputs | None" = None
-    calibration: "Calibration | None" = None
-    certificate: Any = None
+    outputs: Outputs | None = None
+    calibration: Calibrated | None = None
+
+    @classmethod
+    def of(
+        cls, outputs: Outputs, calibration: Calibrated, mask: np.ndarray, top: np.ndarray
+    ) -> "PredictionSets":
+        """Sets that carry what is known of the images behind `outputs`."""
+        return cls(
+            mask,
+            calibration.classes if calibration.classes.named else outputs.classes,
+            calibration.guarantee,
+            top,
+            given_ids=outputs.ids,
+            labels=outputs.labels,
+            groups=outputs.groups,
+            nodata=outputs.signals.nodata,
+            digests=outputs.signals.digest,
+            skipped=outputs.skipped,
+            outputs=outputs,
+            calibration=calibration,
+        )
+
+    def tested(self, shift: Shift) -> "PredictionSets":
+        """These sets with a test's result. Once a shift is found, they are no longer called exact."""
+        guarantee = self.guarantee
+        if shift.found and guarantee.kind == "exact":
+            guarantee = guarantee.as_estimate(
+                "These images differ from the calibration images, and the sets were not adapted to them."
+            )
+        return replace(self, shift=shift, guarantee=guarantee)
 
     @property
     def ids(self) -> np.ndarray:
@@ -104,6 +114,15 @@ class PredictionSets:
     def sizes(self) -> np.ndarray:
         return np.count_nonzero(self.mask, axis=1)
 
+    @cached_property
+    def guarantees(self) -> np.ndarray:
+        """The kind of each row's guarantee (n,)."""
+        if not self.unproved:
+            return np.broadcast_to(self.guarantee.kind, len(self))
+        kinds = np.full(len(self), "certified")
+        kinds[list(self.unproved)] = "estimated"
+        return kinds
+
     def __len__(self) -> int:
         return len(self.mask)
 
@@ -113,32 +132,46 @@ class PredictionSets:
     def __iter__(self) -> Iterator[list[str]]:
         return (self[row] for row in range(len(self)))
 
-    def true_classes(self, labels: Any = None) -> np.ndarray:
+    def true_classes(self, labels: ArrayLike | Outputs | None = None) -> np.ndarray:
         """`labels` as indices (n,), or as a mask for multi-label sets. By default, those that came along."""
-        if labels is not None and labels is not self.labels and not hasattr(labels, "logits"):
-            return (self.classes.encode_many if self.guarantee.multilabel else self.classes.encode)(
-                labels, len(self)
-            )
-        truth = getattr(labels, "labels", self.labels)
+        if isinstance(labels, Outputs):
+            truth = labels.labels
+        elif labels is None or labels is self.labels:
+            truth = self.labels
+        elif self.guarantee.multilabel:
+            truth = self.classes.encode_many(labels, len(self))
+        else:
+            truth = self.classes.encode(labels, len(self))
         if truth is None or len(truth) != len(self):
             raise CoversetError("Labels are needed: give each image's true class.")
         return truth
 
-    def records(self) -> Iterator[dict[str, Any]]:
-        """A dict of `COLUMNS` for each image, and then for each skipped one."""
-        for row, (name, kept) in enumerate(zip(self.ids.tolist(), self, strict=True)):
-            missing = 0 if self.nodata is None else self.nodata[row]
-            note = f"{100 * missing:.3g}% of the values were nodata and were filled in" if missing else ""
-            yield dict(zip(COLUMNS, (name, kept, len(kept), self.guarantee.kind, note), strict=True))
+    def records(self) -> Iterator[Record]:
+        """A row for each image, and then for each skipped one."""
+        shift = str(self.shift)
+        rows = zip(self.ids.tolist(), self, self.guarantees.tolist(), strict=True)
+        for row, (name, kept, kind) in enumerate(rows):
+            yield Record(name, kept, len(kept), kind, self._note(row), shift)
         for name, reason in self.skipped.items():
-            yield dict(zip(COLUMNS, (name, None, None, None, f"no set: {reason}"), strict=True))
+            yield Record(name, note=f"no set: {reason}")
 
-    def to_pandas(self) -> Any:
+    def _note(self, row: int) -> str:
+        notes = []
+        if self.nodata is not None and self.nodata[row]:
+            notes.append(f"{100 * self.nodata[row]:.3g}% of the values were nodata and were filled in")
+        if row in self.unproved:
+            notes.append(f"not certified: {self.unproved[row]}")
+        return "; ".join(notes)
+
+    def to_pandas(self) -> "pandas.DataFrame":
         """`records` as a data frame. It needs pandas."""
         import pandas
 
-        return pandas.DataFrame(self.records(), columns=COLUMNS).astype({"size": "Int64"})
+        return pandas.DataFrame(self.records(), columns=Record._fields).astype({"size": "Int64"})
 
     def __repr__(self) -> str:
         size = f", mean size {self.sizes.mean():.2f}" if len(self) else ""
-        return f"<PredictionSets: {len(self)} images, {len(self.classes)} classes{size}. {self.guarantee}>"
+        return (
+            f"<PredictionSets: {len(self)} images, {len(self.classes)} classes{size}. {self.guarantee} "
+            f"Shift: {self.shift}.>"
+        )

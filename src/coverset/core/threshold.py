@@ -66,7 +66,8 @@ class Cells:
     def __init__(
         self, scores: np.ndarray, cells: np.ndarray | None = None, weights: np.ndarray | None = None
     ) -> None:
-        self.spans, self._mass = {0: slice(0, len(scores))}, None
+        self.spans = {0: slice(0, len(scores))}
+        self._mass = None
         if cells is None and weights is None:
             self._scores = np.sort(scores)
             return
@@ -103,7 +104,8 @@ class Cells:
         span = self.spans.get(cell, slice(0, 0))
         below = np.searchsorted(self._scores[span], scores)
         if self._mass is None:
-            return 1 - below / (span.stop - span.start + 1)
+            images = span.stop - span.start + 1
+            return (images - below) / images
         mass = np.append(0, self._mass[span])
         return 1 - mass[below] / np.maximum(mass[-1] + test_weights / self._unit, 1e-300)
 
@@ -117,7 +119,17 @@ def threshold(
 ) -> float:
     """The conformal threshold of `scores` (n,): +inf when there are too few for `alpha`.
 
-    With `weights` (n,), the test image's mass, `test_weight` (default 1), stands at +inf.
+    Args:
+        scores: the calibration images' scores. Larger is less plausible.
+        alpha: the share of misses to allow.
+        weights: (n,), the mass of each calibration image.
+        test_weight: the test image's mass (1), which stands at +inf.
+
+    Returns:
+        The threshold. A class is kept if its score is at most this.
+
+    Raises:
+        CoversetError: a score is NaN, or a weight is negative.
 
     >>> threshold(range(1, 20), 0.1)
     18.0

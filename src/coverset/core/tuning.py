@@ -8,7 +8,9 @@ from coverset.core.errors import CoversetError
 from coverset.core.scores import Score
 from coverset.core.threshold import images_needed, threshold
 
-_SHARE, _FEWEST, _MOST_VALUES = 0.25, 10, 1 << 22
+_SHARE = 0.25
+_FEWEST = 10
+_MOST_VALUES = 1 << 22
 _QUANTILES = (0.5, 0.6, 0.7, 0.8, 0.9)
 # Each cluster should get about this many times the least number of images that alpha needs.
 _CLUSTER_IMAGES = 15
@@ -37,7 +39,7 @@ def fit_score(score: Score, values: np.ndarray, kind: str, labels: np.ndarray, a
         score = replace(score, prior=rows.probability(rows.values).mean(axis=0, dtype=np.float64) + 1e-9)
     if score.rank_caps == "auto":
         rows = score.rows(values, kind)
-        ranks = Score("topk").of_labels(rows, labels, 0)
+        ranks = Score("topk").formula.of_labels(rows, labels, 0)
         caps = np.full(rows.values.shape[1], np.quantile(ranks, 1 - alpha / 4, method="higher"))
         np.maximum.at(caps, labels, ranks)
         score = replace(score, rank_caps=caps)
@@ -49,8 +51,8 @@ def _likeliest_temperature(values: np.ndarray, kind: str, labels: np.ndarray) ->
 
     def loss(log_temperature: float) -> float:
         score = Score(temperature=float(np.exp(log_temperature)))
-        surprise = score.of_labels(score.rows(values, kind), labels, 0)
-        return float(surprise[np.isfinite(surprise)].sum())
+        neg_log_prob = score.formula.of_labels(score.rows(values, kind), labels, 0)
+        return float(neg_log_prob[np.isfinite(neg_log_prob)].sum())
 
     return float(np.exp(minimize_scalar(loss, bounds=(-4, 4), options={"xatol": 0.01}).x))
 
@@ -64,10 +66,12 @@ def best_score(
     def size(score: Score) -> float:
         rows = score.rows(values, kind)
         mask = np.empty(rows.values.shape, dtype=bool)
-        score.within(rows, np.array([[threshold(score.of_labels(rows, labels, seed), alpha)]]), seed, mask)
+        limit = threshold(score.formula.of_labels(rows, labels, seed), alpha)
+        score.formula.within(rows, np.array([[limit]]), seed, mask)
         return float(np.maximum(mask.sum(axis=1), not allow_empty).mean())
 
-    fitted, rivals = _likeliest_temperature(values, kind, labels), []
+    fitted = _likeliest_temperature(values, kind, labels)
+    rivals = []
     for temperature in (fitted, fitted / 2, 2 * fitted):
         rivals += [Score(name, temperature=temperature) for name in ("lac", "aps", "margin")]
         rivals += [
@@ -88,7 +92,8 @@ def cluster_classes(
     from sklearn.cluster import KMeans
 
     counts = np.bincount(labels, minlength=classes)
-    known, clusters = counts >= 2, np.zeros(classes, dtype=np.int64)
+    known = counts >= 2
+    clusters = np.zeros(classes, dtype=np.int64)
     ranks = np.searchsorted(np.sort(scores), scores) / len(scores)  # every score on one scale
     members = np.split(ranks[np.argsort(labels, kind="stable")], np.cumsum(counts)[:-1])
     shapes = np.array([np.quantile(members[index], _QUANTILES) for index in np.flatnonzero(known)])

@@ -8,15 +8,14 @@ import numpy as np
 import rasterio
 from rasterio.windows import Window
 
-from coverset.core.calibration import Calibration
 from coverset.core.classes import Classes
+from coverset.core.conform import as_outputs
 from coverset.core.errors import CoversetError, check_count
-from coverset.core.outputs import Outputs, as_outputs
+from coverset.core.outputs import Outputs
+from coverset.core.paths import PathLike
 from coverset.core.provenance import Assumption
 from coverset.data.pictures import RasterBands
 from coverset.data.scenes import CACHE_BYTES, open_scene
-from coverset.storage.atomic import PathLike
-from coverset.storage.maps import creating_map, write_window
 
 _BLOCK, _BLOCK_VALUES = 256, 1 << 23
 _PIXEL_VALUES = 1 << 25
@@ -27,7 +26,7 @@ _PIXELS = Assumption(
 )
 
 
-def _pixel_blocks(raster: Any) -> Iterator[tuple[Window, np.ndarray, np.ndarray]]:
+def pixel_blocks(raster: Any) -> Iterator[tuple[Window, np.ndarray, np.ndarray]]:
     """Each block's window, the flat places of its valid pixels, and their values (n, bands)."""
     rasterio.env.set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES)
     width = _BLOCK * max(1, _BLOCK_VALUES // (_BLOCK * _BLOCK * raster.count))
@@ -54,7 +53,7 @@ def _pixel_blocks(raster: Any) -> Iterator[tuple[Window, np.ndarray, np.ndarray]
             yield window, places, values
 
 
-def _class_names(raster: Any) -> Any:
+def class_names(raster: Any) -> Any:
     return (raster.count > 1 and RasterBands(raster, raster.count).names) or ()
 
 
@@ -74,14 +73,14 @@ def read_pixels(probabilities: PathLike, labels: PathLike, *, classes: Any = Non
             raise CoversetError(
                 f"{labels} must be one band on the same grid as {probabilities}. Reproject it first."
             )
-        names, most = _class_names(raster), _PIXEL_VALUES // max(raster.count, 32)
+        names, most = class_names(raster), _PIXEL_VALUES // max(raster.count, 32)
         kept: tuple[np.ndarray, ...] = (
             np.empty(0),
             np.empty((0, raster.count), dtype=np.float32),
             np.empty(0, dtype=truth.dtypes[0]),
         )
         cutoff = 1.0
-        for window, places, values in _pixel_blocks(raster):
+        for window, places, values in pixel_blocks(raster):
             marks = truth.read(1, window=window, masked=True).ravel()[places]
             keys = rng.random(len(places))
             chosen = ~np.ma.getmaskarray(marks) & ~np.isnan(marks.data) & (keys < cutoff)
@@ -101,20 +100,3 @@ def read_pixels(probabilities: PathLike, labels: PathLike, *, classes: Any = Non
         raise CoversetError(
             f"{labels}: {error} Unlabelled pixels must have the raster's nodata value."
         ) from None
-
-
-def map_pixels(calibration: Calibration, probabilities: PathLike, path: PathLike) -> tuple[int, float]:
-    """Write each pixel's set, block by block. Returns the number of pixels and their mean set size."""
-    pixels = total = 0
-    with open_scene(probabilities) as source:
-        names = Classes(_class_names(source) if not calibration.classes.numbered else ())
-        with creating_map(
-            path, source.shape, calibration.classes, calibration.guarantee, source, [1, 1]
-        ) as raster:
-            for window, places, values in _pixel_blocks(source):
-                sets = calibration.predict(
-                    Outputs(values, classes=names, kind=calibration.kind if pixels else None)
-                )
-                write_window(raster, window, places, sets)
-                pixels, total = pixels + len(sets), total + int(sets.mask.sum())
-    return pixels, total / max(pixels, 1)

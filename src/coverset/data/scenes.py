@@ -10,9 +10,9 @@ import rasterio
 from rasterio.windows import Window
 
 from coverset.core.errors import CoversetError, check_count
+from coverset.core.paths import PathLike, existing_file
 from coverset.data.pictures import MOST_VALUES, Picture, RasterBands, UnreadableError, open_raster
 from coverset.data.sources import Source, file_stamp
-from coverset.storage.atomic import PathLike, existing_file
 
 MOST_WINDOWS = 4_000_000
 # GDAL would otherwise cache up to a twentieth of the machine's memory.

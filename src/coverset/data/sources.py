@@ -1,16 +1,19 @@
 """Where images come from: a folder, a manifest, files, an array or a Dataset."""
 
+import copy
 import os
 import re
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from coverset.core.bands import band_names
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, listing
 from coverset.core.inputs import as_column, to_numpy
@@ -21,11 +24,22 @@ SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", "
 _ONE_AT_A_TIME = threading.RLock()  # Datasets are written for processes, not threads
 
 
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """What the user says of some images. It goes before what the model assumes of its files."""
+
+    image_bands: tuple[str, ...] | None = None
+    scale: float | None = None
+    offset: float | None = None
+    nodata: float | None = None
+
+
 class Source:
     """Images that are read one at a time, by position."""
 
     ids: list[str]
     groups: np.ndarray | None = None
+    description = Description()
     # Whether the labels can be had before any image is read.
     labels_known = True
     # Whether each image is a file of its own, which any process can open.
@@ -228,6 +242,7 @@ class Labelled(Source):
     def __init__(self, source: Source, labels: Any) -> None:
         self._source, self._labels = source, as_column(labels, len(source), "labels")
         self.ids, self.groups, self.in_files = source.ids, source.groups, source.in_files
+        self.description = source.description
 
     def read(self, index: int, count: int | None) -> Picture:
         return self._source.read(index, count)
@@ -242,8 +257,22 @@ class Labelled(Source):
         return self._labels.tolist()
 
 
-def open_source(images: Any, labels: Any = None) -> Source:
+def open_source(
+    images: Any,
+    labels: Any = None,
+    *,
+    image_bands: Any = None,
+    scale: float | None = None,
+    offset: float | None = None,
+    nodata: float | None = None,
+    label_column: str | None = None,
+) -> Source:
     source = _open(images)
+    said = {"image_bands": band_names(image_bands), "scale": scale, "offset": offset, "nodata": nodata}
+    given: dict[str, Any] = {name: value for name, value in said.items() if value is not None}
+    if given:
+        source = copy.copy(source)
+        source.description = replace(source.description, **given)
     return source if labels is None else Labelled(source, labels)
 
 

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from coverset.core.classes import Classes
+from coverset.core.conform import as_outputs
 from coverset.core.errors import CoversetError, listing
-from coverset.core.outputs import Outputs, as_outputs
+from coverset.core.outputs import Outputs
+from coverset.core.paths import PathLike, existing_file
+from coverset.core.signals import Signals
 from coverset.data.sheets import SUFFIXES, Sheet, read_sheet
 from coverset.storage.archive import is_archive, load
-from coverset.storage.atomic import PathLike, existing_file
 
 PATHS = ("path", "file", "filename", "file_name", "filepath", "file_path", "image", "image_path")
 IDS = ("id", "ids", "image_id", *PATHS, "name")
@@ -99,7 +101,7 @@ def _from_arrays(path: Path, classes: Any, known: Classes | None) -> Outputs:
         values,
         ids=first(IDS),
         groups=first(GROUPS),
-        signals={} if first(WEIGHTS) is None else {"weight": first(WEIGHTS)},
+        signals=Signals(weight=first(WEIGHTS)),
         classes=Classes(arrays.get("classes", ())),
     )
     return _labelled(as_outputs(outputs, classes), first(LABELS), path, known)
@@ -127,9 +129,9 @@ def from_sheet(sheet: Sheet, classes: Any, known: Classes | None) -> Outputs:
         values.T,
         ids=None if id_column is None else sheet.text(id_column),
         groups=None if group_column is None else group_names(sheet, group_column),
-        signals={}
-        if weight_column is None or weight_column in columns
-        else {"weight": sheet.numbers(weight_column)},
+        signals=Signals(
+            weight=None if weight_column is None or weight_column in columns else sheet.numbers(weight_column)
+        ),
         classes=Classes(columns.values() if len(columns) > 1 else ()),
     )
     return _labelled(as_outputs(outputs, classes), labels, sheet.path, known)

@@ -1,94 +1,115 @@
 """`infer`: run a model over images, and collect its `Outputs`."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from coverset.certified.threat import Noise
 from coverset.core.errors import CoversetError
+from coverset.core.image_record import ImageRecord
 from coverset.core.outputs import Outputs
 from coverset.core.provenance import Assumption
+from coverset.core.signals import Signals
+from coverset.core.steps import in_own_units
 from coverset.data.sources import Source, open_source
+from coverset.execution.engines import Chunk, Engine, engine_or_default
+from coverset.execution.job import Job
 from coverset.execution.journal import Journal
-from coverset.execution.loop import ENGINE, collect
 from coverset.execution.reading import Loaded, Reader
 from coverset.execution.spool import Columns
 from coverset.models.network import Network, check_model
-from coverset.models.steps import in_own_units
 
 _LARGEST_CHUNK = 512
+_STATISTICS_ROWS = 16
+_LARGEST_HALF_FLOAT = 6e4
 
 # Changes an image at its own size, before the networks see it.
 Change = Callable[[Loaded], np.ndarray]
+
+
+class AddedNoise(Protocol):
+    """What `infer` needs of a `cs.Noise`."""
+
+    @property
+    def assumption(self) -> Assumption:
+        """What a guarantee must then add."""
+
+    def adder(self, model: Network, source: Source, seed: int | None) -> Change:
+        """A function that adds the noise to an image of `source`."""
 
 
 def infer(
     model: Network,
     images: Any,
     *,
-    labels: Any = None,
+    labels: ArrayLike | None = None,
     vae: Network | None = None,
     image_bands: Any = None,
-    noise: Noise | None = None,
+    noise: AddedNoise | None = None,
     seed: int | None = None,
     journal: Journal | None = None,
+    engine: Engine | None = None,
 ) -> Outputs:
-    """Run `model` on a folder, a manifest, a list of files, an array (n, bands, h, w) or a Dataset.
+    """Run a model over images.
 
-    labels: (n,) class names or indices. By default, the folders' names or the Dataset's labels.
-    vae: also record each image's reconstruction loss, which RLSCP and WQLCP need.
-    image_bands: names for the images' bands, in their order, or a preset such as "eurosat".
-    noise: add this to each image first. Calibrate on the result to cover new images with such noise.
-    seed: fixes that noise.
-    journal: keeps finished chunks, so that an interrupted run can resume.
+    Args:
+        model: a `cs.Model`, or what `load_model` returns.
+        images: a folder, a manifest, a list of files, an array (n, bands, h, w), a Dataset or a `Scene`.
+        labels: (n,) class names or indices. By default, the folders' names or the Dataset's labels.
+        vae: also record each image's reconstruction loss, which RLSCP and WQLCP need.
+        image_bands: names for the images' bands, in their order, or a preset such as "eurosat".
+        noise: a `cs.Noise` to add to each image first. Calibrate on the result to cover images with such noise.
+        seed: fixes that noise.
+        journal: keeps finished chunks, so that an interrupted run can resume.
+        engine: a `cs.Ray`, to run on many machines.
 
-    An image that cannot be read gets no row. It is named in a warning and in `Outputs.skipped`.
+    Returns:
+        The outputs. An image that cannot be read gets no row: it is named in a warning and in `.skipped`.
+
+    Raises:
+        CoversetError: the images' bands or units do not fit the model, or none can be read.
     """
-    model, source, change = check_model(model), open_source(images, labels), None
-    if noise is not None:
-        from coverset.certified.faults import adding
-
-        change = adding(noise, model, source, seed)
-    elif seed is not None:
+    model = check_model(model)
+    source = open_source(images, labels, image_bands=image_bands)
+    if noise is None and seed is not None:
         raise CoversetError("seed fixes the added noise, and no noise was asked for.")
+    change = noise.adder(model, source, seed) if noise else None
     if journal:
         journal.begin(
             model=model.identity,
             vae=vae and vae.identity,
             images=source.ids,
-            image_bands=image_bands,
+            reading=source.description,
             noise=(noise, seed),
         )
-    outputs = run_source(model, source, vae, image_bands, change, journal)
-    if noise is not None:
-        doubt = ", a level that was estimated" * noise.estimated
-        outputs = replace(
-            outputs, assumption=Assumption(f"They must also carry {noise}{doubt}.", noise.estimated)
-        )
+    outputs = run_source(model, source, vae, change, journal, engine_or_default(engine))
     if labels is not None and outputs.why_unlabelled:
         raise CoversetError(outputs.why_unlabelled)
-    return outputs
+    return replace(outputs, assumption=noise.assumption) if noise else outputs
 
 
 def check_labelled(model: Network, source: Source) -> None:
     """Find a fault in the labels before the long job, where that can be done."""
-    if source.labels_known:
-        source.labels(model.classes) if model.classes else source.raw_labels()
+    if source.labels_known and model.classes:
+        source.labels(model.classes)
+    elif source.labels_known:
+        source.raw_labels()
 
 
-def reader_for(model: Network, source: Source, image_bands: Any, vae: Network | None = None) -> Reader:
+def reader_for(model: Network, source: Source, vae: Network | None = None) -> Reader:
     digests = any(network.trained_on.size for network in (model, vae) if network)
-    return Reader(source, model.preprocessing, model.likely_band_count, image_bands, digests)
+    return Reader(source, model.preprocessing, model.likely_band_count, digests)
 
 
 def chunk_size(model: Network, reader: Reader) -> int:
     """The images that fill one batch."""
     size = model.preprocessing.size
     if size is None:
-        size = first.values.shape[1:] if (first := reader.first) else (1, 1)
+        size = reader.first.values.shape[1:] if reader.first else (1, 1)
     images = int(np.clip(model.batch_pixels // (size[0] * size[1]), 1, _LARGEST_CHUNK))
     return 1 << images.bit_length() - 1 if model.on_gpu else images  # a GPU pads to a power of two
 
@@ -96,32 +117,36 @@ def chunk_size(model: Network, reader: Reader) -> int:
 def run_source(
     model: Network,
     source: Source,
-    vae: Network | None,
-    image_bands: Any,
+    vae: Network | None = None,
     change: Change | None = None,
     journal: Journal | None = None,
+    engine: Engine | None = None,
 ) -> Outputs:
     if vae is not None:
         _check_pair(model, check_model(vae, "vae"))
-    reader = reader_for(model, source, image_bands, vae)
+    reader = reader_for(model, source, vae)
     networks = [network for network in (model, vae) if network]
     if not change and all(each.preprocessing.size and not each.trained_on.size for each in networks):
         # Noise and the record of training images need every pixel. Resizing needs twice what it keeps.
         reader.enough = max(
             round(2 * max(each.preprocessing.size) / each.preprocessing.crop) for each in networks
         )
-    if (journal or ENGINE.get()) and reader.first:
-        # The chunks may all run elsewhere, and a model knows its precision only once it has run.
-        _judge(model, vae, _read(model, vae, reader, [reader.first.index], None))
-    columns = collect(
-        lambda chunk: _read(model, vae, reader, chunk, change),
-        lambda ready: _judge(model, vae, ready),
-        reader,
-        min(chunk_size(network, reader) for network in networks),
-        model.on_gpu,
-        "Running the model",
-        journal,
+    job = Job(
+        description="Running the model",
+        reader=reader,
+        read=partial(_decode, model, vae, reader, change),
+        run=partial(_run_networks, model, vae),
+        chunk_size=min(chunk_size(network, reader) for network in networks),
+        on_gpu=model.on_gpu,
     )
+    if (
+        (journal or engine)
+        and reader.first
+        and (first := _decode(model, vae, reader, None, [reader.first.index]))
+    ):
+        # The chunks may all run elsewhere, and a model knows its precision only once it has run.
+        job.run(first)
+    columns = job.collect(engine, journal)
     shapes, counts = np.unique(columns.pop("shape", np.zeros((1, 2), dtype=int)), axis=0, return_counts=True)
     rows = columns.pop("index", np.empty(0, dtype=np.int64))
     logits = columns.pop("logits", np.empty((0, len(model.classes) or 2), dtype=np.float32))
@@ -129,17 +154,17 @@ def run_source(
     if "digest" in columns:
         known = np.concatenate([network.trained_on for network in networks])
         columns["trained_on"] = np.isin(columns.pop("digest"), known)
+    size = tuple(shapes[counts.argmax()].tolist())
     outputs = Outputs(
         logits,
         ids=np.array(source.ids, dtype=str)[rows],
         classes=model.classes,
         groups=None if source.groups is None else source.groups[rows],
-        signals=columns,
+        signals=Signals.of(columns),
         skipped=reader.skipped,
         model=model.record if len(rows) else None,
         vae=vae.record if vae and len(rows) else None,
-        value_range=reader.value_range,
-        image_size=tuple(shapes[counts.argmax()].tolist()) if len(rows) else None,
+        image_record=ImageRecord(value_range=reader.value_range, size=size) if len(rows) else None,
     )
     try:
         return replace(outputs, labels=source.labels(outputs.classes)[rows])
@@ -147,57 +172,73 @@ def run_source(
         return replace(outputs, why_unlabelled=str(error))
 
 
-def _read(
-    model: Network, vae: Network | None, reader: Reader, chunk: Sequence[int], change: Change | None
-) -> Any:
-    """The readable images of `chunk`: their "index" and signals, and stacks of them for each network."""
-    facts, resized, for_vae = [], [], []
+class _Decoded(NamedTuple):
+    """A chunk's usable images: the columns that need no network, and stacks of them for each network."""
+
+    columns: Columns
+    for_model: list[np.ndarray]
+    for_vae: list[np.ndarray]
+
+
+def _decode(
+    model: Network, vae: Network | None, reader: Reader, change: Change | None, chunk: Chunk
+) -> _Decoded | None:
+    facts = []
+    for_model = []
+    for_vae = []
     for image in reader.read(chunk):
         pixels = change(image) if change else image.values
-        facts.append((image.index, image.nodata, image.digest, image.size))
-        resized.append(model.fit_image(pixels))
+        facts.append(
+            {"index": image.index, "nodata": image.nodata, "digest": image.digest, "shape": image.size}
+        )
+        for_model.append(model.fit_image(pixels))
         if vae:
             for_vae.append(vae.fit_image(pixels))
     if not facts:
         return None
-    part = dict(
-        zip(("index", "nodata", "digest", "shape"), map(np.array, zip(*facts, strict=True)), strict=True)
-    )
-    stacks = _stacks(resized)
-    part["bands"] = np.concatenate([_band_statistics(stack) for stack in stacks])
-    return part, stacks, _stacks(for_vae)
+    columns = {name: np.array([each[name] for each in facts]) for name in facts[0]}
+    stacks = stacks_of(for_model)
+    columns["bands"] = np.concatenate([band_statistics(stack) for stack in stacks])
+    return _Decoded(columns, stacks, stacks_of(for_vae))
 
 
-def _judge(model: Network, vae: Network | None, ready: Any) -> Columns:
-    part, stacks, for_vae = ready
-    part["logits"], embedding = map(np.concatenate, zip(*map(model.predict, stacks), strict=True))
-    if embedding.shape[1]:
-        part["embedding"] = as_stored(embedding)
+def _run_networks(model: Network, vae: Network | None, decoded: _Decoded) -> Columns:
+    columns = decoded.columns
+    logits, embeddings = zip(*map(model.predict, decoded.for_model), strict=True)
+    columns["logits"] = np.concatenate(logits)
+    if embeddings[0].shape[1]:
+        columns["embedding"] = as_half(np.concatenate(embeddings))
     if vae:
-        part["reconstruction"] = np.concatenate([vae.predict(stack)[0][:, 0] for stack in for_vae])
-    return part
+        columns["reconstruction"] = np.concatenate([vae.predict(stack)[0][:, 0] for stack in decoded.for_vae])
+    return columns
 
 
-def _stacks(images: list[np.ndarray]) -> list[np.ndarray]:
-    return [
-        np.stack(list(run)) for _, run in itertools.groupby(images, lambda image: (image.shape, image.dtype))
-    ]
+def stacks_of(images: list[np.ndarray]) -> list[np.ndarray]:
+    """The images in order, with each run of one shape and type in a stack."""
+    runs = itertools.groupby(images, lambda image: (image.shape, image.dtype))
+    return [np.stack(list(run)) for _, run in runs]
 
 
-def as_stored(embedding: np.ndarray) -> np.ndarray:
-    return embedding.clip(-6e4, 6e4).astype(np.float16)
+def as_half(embedding: np.ndarray) -> np.ndarray:
+    return embedding.clip(-_LARGEST_HALF_FLOAT, _LARGEST_HALF_FLOAT).astype(np.float16)
 
 
-def _band_statistics(images: np.ndarray) -> np.ndarray:
+def band_statistics(images: np.ndarray) -> np.ndarray:
     """Each band's brightness, contrast and fine detail (n, bands, 3), from about sixteen rows."""
-    rows = in_own_units(np.ascontiguousarray(images[:, :, :: max(1, images.shape[2] // 16)]))
+    rows = in_own_units(np.ascontiguousarray(images[:, :, :: max(1, images.shape[2] // _STATISTICS_ROWS)]))
     rows = rows.reshape(*rows.shape[:2], -1)
     detail = np.abs(np.diff(rows, prepend=rows[..., :1])).mean(axis=2)
     return np.stack([rows.mean(axis=2), rows.std(axis=2), detail], axis=2)
 
 
+def statistics_rows(heights: np.ndarray) -> np.ndarray:
+    """How many rows `band_statistics` reads of images of these heights."""
+    return -(-heights // np.maximum(1, heights // _STATISTICS_ROWS))
+
+
 def _check_pair(model: Network, vae: Network) -> None:
-    ours, theirs = model.preprocessing, vae.preprocessing
+    ours = model.preprocessing
+    theirs = vae.preprocessing
     if (
         (ours.bands and theirs.bands and ours.bands != theirs.bands)
         or model.likely_band_count not in (None, vae.likely_band_count)

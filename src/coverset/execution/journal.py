@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from coverset.core.errors import CoversetError
-from coverset.storage.atomic import PathLike, check_writable
+from coverset.core.paths import PathLike, check_writable
 
 VERSION = 1
 # After a mistake in the input, less work than this is not worth leaving a file for.

@@ -9,11 +9,12 @@ import numpy as np
 
 from coverset.core.bands import band_names
 from coverset.core.errors import CoversetError, listing, warn
-from coverset.core.provenance import check_same_units
+from coverset.core.image_record import check_same_units
 from coverset.core.sets import NO_DATA
+from coverset.core.steps import Steps
+from coverset.data.encoding import EIGHT_BITS, Encoding
 from coverset.data.pictures import UnreadableError, select_bands
 from coverset.data.sources import Source
-from coverset.models.steps import Steps
 
 if TYPE_CHECKING:
     import torch
@@ -29,6 +30,9 @@ class Loaded:
     span: tuple[float, float]
     digest: int
     size: tuple[int, ...]
+    encoding: Encoding
+    # The file has one band, which `values` repeats for a model of three.
+    grey: bool
 
     @property
     def pixels(self) -> "torch.Tensor":
@@ -45,11 +49,10 @@ class Reader:
         source: Source,
         preprocessing: Steps,
         likely_bands: int | None,
-        image_bands: Any = None,
         digests: bool = False,
     ) -> None:
         self.source, self._steps, self._likely_bands = source, preprocessing, likely_bands
-        self._image_bands, self._digests = band_names(image_bands), digests
+        self._image_bands, self._digests = source.description.image_bands, digests
         self._skipped: dict[int, str] = {}
         self._spans: dict[int, tuple[float, float]] = {}
         # If set, photos may be decoded smaller, down to this side.
@@ -120,6 +123,8 @@ class Reader:
             span,
             picture.digest() if self._digests else 0,
             picture.full_size or pixels.shape[1:],
+            EIGHT_BITS if pixels.dtype == np.uint8 else Encoding(pixels.dtype, 1 / steps.scale),
+            False,
         )
 
     @cached_property

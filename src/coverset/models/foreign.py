@@ -11,10 +11,10 @@ import torch
 
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, listing
+from coverset.core.paths import existing_file
 from coverset.models import architectures
 from coverset.models.model import Model
 from coverset.models.plugins import import_named
-from coverset.storage.atomic import existing_file
 
 
 def from_timm(name: str, options: dict[str, Any]) -> Model:

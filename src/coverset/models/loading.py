@@ -6,9 +6,9 @@ from typing import Any
 
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, explaining_imports, listing
+from coverset.core.paths import PathLike, existing_file
 from coverset.core.provenance import ModelRecord
 from coverset.models.network import Network, check_model
-from coverset.storage.atomic import PathLike, existing_file
 
 SETTINGS = (
     "classes",

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from coverset.certified.threat import Noise
 from coverset.core.errors import CoversetError, check_choice
 from coverset.core.provenance import ModelRecord
 from coverset.models.devices import choose_device, has_bf16, to_device
@@ -40,7 +39,8 @@ class Model(Network):
     """
 
     preprocessing: Preprocessing
-    trained_noise: Noise | None = None
+    # The arguments of the `Noise` that `train` added, if it added any.
+    trained_noise: dict[str, Any] | None = None
 
     def __init__(
         self,
@@ -56,6 +56,9 @@ class Model(Network):
         std: Any = None,
         scale: float = 1.0,
         value_range: tuple[float, float] | None = None,
+        offset: float = 0.0,
+        nodata: float | None = None,
+        use_tags: bool = True,
         subset: Any = None,
         precision: str = "auto",
         device: str | torch.device | None = None,
@@ -69,7 +72,7 @@ class Model(Network):
         self.module = copy.deepcopy(module).cpu().float().eval()
         super().__init__(classes, subset)
         self.preprocessing = Preprocessing(
-            bands, scale, size, crop, fit, interpolation, mean, std, value_range
+            bands, scale, size, crop, fit, interpolation, mean, std, value_range, offset, nodata, use_tags
         )
         self.device = choose_device(device)
         self.skipped: dict[str, str] = {}  # training images that could not be used

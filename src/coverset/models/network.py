@@ -9,7 +9,7 @@ import numpy as np
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
 from coverset.core.provenance import ModelRecord
-from coverset.models.steps import Steps
+from coverset.core.steps import Steps
 
 if TYPE_CHECKING:
     from coverset.models.model import Model
@@ -44,8 +44,7 @@ class Network:
 
     @property
     def record(self) -> ModelRecord:
-        steps = asdict(self.preprocessing)
-        del steps["value_range"]  # a check on the input, not a step
+        steps = Steps(**asdict(self.preprocessing))
         return ModelRecord(self.fingerprint, self.source, self.precision, steps, self.settings, self.tuned_by)
 
     @property

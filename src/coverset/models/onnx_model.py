@@ -11,8 +11,8 @@ import onnxruntime
 from PIL import Image
 
 from coverset.core.errors import CoversetError, check_choice
+from coverset.core.steps import Steps, centre, in_own_units
 from coverset.models.network import Network
-from coverset.models.steps import Steps, centre, in_own_units
 
 if TYPE_CHECKING:
     from coverset.models.model import Model

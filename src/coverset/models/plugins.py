@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from coverset.core.errors import CoversetError
-from coverset.storage.atomic import existing_file
+from coverset.core.paths import existing_file
 
 # The names of the modules that were imported here.
 USER_MODULES: set[str] = set()

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from coverset.core.steps import Steps, centre
 from coverset.models.devices import to_device
-from coverset.models.steps import Steps, centre
 
 
 class Preprocessing(Steps):

@@ -8,12 +8,12 @@ import safetensors
 import safetensors.torch
 import torch
 
-from coverset.certified.threat import Noise
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
+from coverset.core.paths import PathLike
 from coverset.models import architectures
 from coverset.models.model import Model
-from coverset.storage.atomic import PathLike, replacing
+from coverset.storage.atomic import replacing
 
 VERSION = 1
 _TRAINED_ON = "coverset.trained_on"
@@ -68,7 +68,7 @@ def assemble(
     classes = Classes(about["classes"], numbered=about["numbered"]) if "classes" in about else None
     model = Model(module.eval(), **{"classes": classes} | about["preprocessing"] | options)
     model.role, model.trained_on = about["role"], trained_on
-    model.trained_noise = Noise(**about["noise"]) if about.get("noise") else None
+    model.trained_noise = about.get("noise")
     return model
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from coverset.core.calibration import Calibration
 from coverset.core.errors import CoversetError, listing
+from coverset.core.paths import PathLike
 from coverset.core.threshold import check_alpha
 from coverset.online import martingale
-from coverset.shift.detection import scalar_signals, shared_signals
+from coverset.shift.signals import scalar_signals, shared_signals
 from coverset.storage.archive import digest
-from coverset.storage.atomic import PathLike
 from coverset.storage.state import StateFile
 
 

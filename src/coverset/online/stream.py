@@ -11,10 +11,10 @@ from coverset.core.adaptation import Adaptation
 from coverset.core.calibration import Calibration
 from coverset.core.errors import CoversetError, listing
 from coverset.core.inputs import as_names
+from coverset.core.paths import PathLike, existing_file
 from coverset.core.sets import PredictionSets
 from coverset.online.trackers import Tracker
 from coverset.storage import archive
-from coverset.storage.atomic import PathLike, existing_file
 from coverset.storage.state import Facts, StateFile
 
 _VALUES_AT_ONCE = 1 << 18
@@ -122,7 +122,6 @@ class Stream:
             sets = replace(
                 replace(plain, adaptation=moved).predict(new, groups=groups),
                 guarantee=tracker.guarantee,
-                calibration_images=None,
             )
             ticket = json.dumps(tracker.ticket(state))
             for row, name in enumerate(sets.ids.tolist()):
@@ -164,7 +163,9 @@ class Stream:
             if waiting.any():
                 values = np.frombuffer(b"".join(filter(None, stored)), "<f4").reshape(-1, plain.columns)
                 rows = plain.score.rows(values, plain.kind)
-                scores[waiting] = plain.score.of_labels(rows, np.array(labels[part])[waiting], plain.seed)
+                scores[waiting] = plain.score.formula.of_labels(
+                    rows, np.array(labels[part])[waiting], plain.seed
+                )
             yield from scores.tolist()
 
     def update(self, ids: Any, labels: Any) -> StreamStatus:

@@ -12,7 +12,7 @@ import numpy as np
 
 from coverset.core.calibration import Calibration
 from coverset.core.errors import CoversetError, check_choice, check_positive
-from coverset.core.sets import Guarantee
+from coverset.core.guarantee import Guarantee
 from coverset.core.threshold import Cells
 
 METHODS = ("aci", "dtaci", "quantile", "recency")
@@ -44,7 +44,7 @@ class Tracker:
         plain = self.calibration
         if (
             not isinstance(plain, Calibration)
-            or plain.score.name == "naive"
+            or not plain.score.calibrated
             or plain.adaptation
             or plain.delta
             or plain.weights is not None

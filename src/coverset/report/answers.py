@@ -10,7 +10,7 @@ from coverset.core.metrics import Evaluation
 from coverset.core.sets import PredictionSets
 
 if TYPE_CHECKING:
-    from coverset.certified.attack import Stress
+    from coverset.certified.stress import Stress
 
 # If the coverage may lie this far below the target, the labels have not shown that it is on target.
 _TOO_VAGUE = 0.1
@@ -44,7 +44,7 @@ def explain_shift(found: dict[str, Any]) -> list[str]:
     """An adapter's diagnostics as sentences."""
     lines = []
     if found.get("verdict") == "too few images":
-        lines.append(f"Too few images to test for a shift: that takes {found['images_needed']}.")
+        lines.append("Too few images to test for a shift.")
     elif "p_value" in found:
         test = f"p = {found['p_value']:.3f}; false alarms come at a rate of {found['false_alarm_rate']:g}"
         lines.append(f"{'A' if 'moved' in found else 'No'} shift was found ({test}).")

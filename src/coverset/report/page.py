@@ -13,8 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import coverset
+from coverset.core.paths import PathLike
 from coverset.report.answers import Answer
-from coverset.storage.atomic import PathLike, replacing
+from coverset.storage.atomic import replacing
 
 # In inches. At this width a figure can still be read on a phone.
 _WIDTH = 4.6

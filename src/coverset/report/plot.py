@@ -12,12 +12,12 @@ from coverset.core.metrics import Evaluation
 from coverset.core.sets import PredictionSets
 from coverset.report.maps import draw_layer, layers_of
 from coverset.report.style import BLUE, DARK_GREY, VERMILION, literal
-from coverset.shift.detection import scalar_signals, shared_signals
+from coverset.shift.signals import scalar_signals, shared_signals
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from coverset.certified.attack import Stress
+    from coverset.certified.stress import Stress
     from coverset.certified.sweep import SweepPoint
 
 __all__ = ["comparison", "coverage", "map", "radius", "shift", "sizes", "stress"]

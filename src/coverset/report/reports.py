@@ -12,13 +12,14 @@ from coverset.core.bands import band_names
 from coverset.core.comparison import Comparison
 from coverset.core.errors import CoversetError, explaining_imports
 from coverset.core.metrics import evaluate
+from coverset.core.paths import PathLike
 from coverset.core.sets import PredictionSets
 from coverset.report import answers, plot, sections
 from coverset.report.maps import layers_of
 from coverset.report.page import Chart, Page, Section, Table, write_page
 from coverset.report.style import check_report_path
-from coverset.shift.detection import detect, shared_signals
-from coverset.storage.atomic import PathLike
+from coverset.shift.detection import detect
+from coverset.shift.signals import shared_signals
 
 _ATTACKED = ", certified and under attack"
 
@@ -43,7 +44,9 @@ def write_report(
     """
     check_report_path(Path(path))
     sets = getattr(result, "attacked", result)
-    if model is not None and (images is None or getattr(sets, "certificate", None) is None):
+    if model is not None and (
+        images is None or not isinstance(getattr(sets, "calibration", None), cs.Certificate)
+    ):
         raise CoversetError("model is for certified sets, and needs their images too.")
     if labels is not None and not isinstance(result, PredictionSets):
         raise CoversetError("Only prediction sets take labels.")
@@ -79,21 +82,21 @@ def _facts(sets: PredictionSets) -> dict[str, str]:
     facts["classes"] = f"{len(sets.classes):,}"
     if len(sets):
         facts["mean set size"] = f"{sets.sizes.mean():.2f}"
-    if sets.calibration_images:
-        facts["calibration images"] = f"{sets.calibration_images:,}"
+    if sets.calibration:
+        facts["calibration images"] = f"{sets.calibration.image_count:,}"
     return facts
 
 
 def _shift_found(sets: PredictionSets) -> dict[str, Any]:
     """What the adapter found, or else what its test finds now. Weights already allow for a shift."""
     calibration = sets.calibration
-    if calibration is None or sets.outputs is None or calibration.weights is not None:
+    if not isinstance(calibration, cs.Calibration) or sets.outputs is None or calibration.weights is not None:
         return {}
     noted = calibration.adaptation.diagnostics if calibration.adaptation else {}
     # An adapter that changed nothing may have looked at other images than these.
     if "verdict" in noted and calibration.adaptation and calibration.adaptation.changes_sets:
         return noted
-    return detect(calibration, *shared_signals(calibration, sets.outputs)) | {
+    return detect(calibration, shared_signals(calibration, sets.outputs)).to_dict() | {
         name: noted[name] for name in noted.keys() & {"severity"}
     }
 
@@ -107,7 +110,7 @@ def _of_sets(sets: PredictionSets) -> Page:
     shift, found = _shift_found(sets), None
     answer, parts = answers.without_labels(sets.guarantee.kind, shift), []
     if sets.labels is not None:
-        found, signals = evaluate(sets), sets.outputs.signals if sets.outputs else {}
+        found, signals = evaluate(sets), dict(sets.outputs.signals) if sets.outputs else {}
         answer = answers.with_labels(found, int(np.sum(signals.get("trained_on", 0))))
         parts = sections.coverage(found)
     return Page(
@@ -159,13 +162,13 @@ def _of_images(sets: PredictionSets, images: Any, model: Any, image_bands: Any, 
 
     source, parts = open_source(images), []
     places = source.places(sets.ids)
-    if model is not None and sets.certificate.threat.largest:
+    if model is not None and isinstance(sets.calibration, cs.Certificate) and sets.calibration.threat.largest:
         points = cs.size_by_radius(sets, model, source, image_bands=image_bands)
-        parts.append(sections.radius(points, sets.certificate.threat.largest))
+        parts.append(sections.radius(points, sets.calibration.threat.largest))
     if isinstance(source, Scene):
         parts.append(sections.scene(layers_of(sets, source)))
-    plain = sets.certificate.plain if sets.certificate else sets.calibration
-    names = band_names(image_bands) or (plain.model.preprocessing["bands"] if plain and plain.model else None)
+    plain = sets.calibration
+    names = band_names(image_bands) or (plain.model.preprocessing.bands if plain and plain.model else None)
     count = plain.signals["bands"].shape[1] if plain and "bands" in plain.signals else None
     count = len(names) if names else count
     return parts + sections.examples(

@@ -13,7 +13,6 @@ from coverset.report import plot
 from coverset.report.answers import explain_shift
 from coverset.report.maps import Layers, draw_layer
 from coverset.report.page import Card, Chart, Section, Table
-from coverset.shift.confidence import top_surprise
 
 _MOST_SIGNALS, _MOST_CARDS, _MOST_NAMES = 4, 12, 5
 _FEW_IMAGES = 10
@@ -45,7 +44,7 @@ def coverage(found: Evaluation, when: str = "") -> list[Section]:
             text.append(
                 f"The figure shows the {plot.MOST_CLASSES} of {len(summaries):,} whose intervals end lowest."
             )
-        if f"each {by}" not in found.guarantee.scope:
+        if by not in found.guarantee.divisions:
             text.append(f"The promise is not made for each {by}: calibrate by {by} for that.")
         chart = Chart(
             f"Coverage of each {by} against the target",
@@ -111,7 +110,7 @@ def examples(
     counts, ids, truth = sets.sizes, sets.ids, sets.labels
     doubt = np.zeros(len(sets))
     if sets.outputs is not None and sets.calibration is not None:
-        doubt = top_surprise(sets.outputs, sets.calibration.kind)[1]
+        doubt = sets.calibration.signals_of(sets.outputs)["top_neg_log_prob"]
 
     def names(indices: Any) -> str:
         return listing((sets.classes[index] for index in indices), _MOST_NAMES) or "empty"

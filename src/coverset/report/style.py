@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from coverset.core.errors import CoversetError
-from coverset.storage.atomic import check_writable, replacing
+from coverset.core.paths import check_writable
+from coverset.storage.atomic import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

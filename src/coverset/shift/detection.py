@@ -1,145 +1,171 @@
-"""A permutation test of whether new images are drawn as the calibration images were."""
+"""A permutation test of whether new images are drawn as the calibration images were.
 
-from typing import Any
+Each statistic compares the two sides on one signal. The largest, once standardised, is ranked among those of
+random reassignments of the images. So without shift, an alarm comes with probability at most 1%, for any
+number of images and of signals.
+"""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
-from coverset.core.calibration import Calibration
-from coverset.core.outputs import Outputs
-from coverset.core.provenance import ModelRecord
-from coverset.shift.confidence import top_surprise
+from coverset.core.calibrated import Calibrated
+from coverset.core.shift_result import FALSE_ALARM_RATE, NOT_TESTED, Shift, Verdict
+from coverset.core.signals import Signals
+from coverset.shift.signals import SharedSignals, scalar_signals
 
-FALSE_ALARM_RATE = 0.01
-FEWEST_IMAGES = 20
 # A random sample of this many from each side keeps the test valid, and its memory flat.
 MOST_TESTED = 20_000
-_SHUFFLES, _SHUFFLES_AT_ONCE = 299, 20
+_ASSIGNMENTS = 300
+_ASSIGNMENTS_AT_ONCE = 20
 _ROWS_AT_ONCE = 4096
 _EMBEDDING_DIRECTIONS = 256
-_BAND_SIGNALS = ("brightness", "contrast", "detail")
-
-Signals = dict[str, np.ndarray]
-
-
-def scalar_signals(signals: Signals, model: ModelRecord | None) -> Signals:
-    """The signals that are one number an image, under the names that users see."""
-    found = {"confidence": np.exp(-signals["doubt"].astype(np.float64))}
-    if "reconstruction" in signals:
-        found["reconstruction loss"] = signals["reconstruction"]
-    if "bands" in signals:
-        bands = model.preprocessing["bands"] if model else None
-        for band, what in np.ndindex(signals["bands"].shape[1:]):
-            found[f"{_BAND_SIGNALS[what]} of band {bands[band] if bands else band}"] = signals["bands"][
-                :, band, what
-            ]
-    return found
+_KINDS_OF_SIGNAL = {
+    "top_neg_log_prob": "confidence",
+    "top": "class mix",
+    "embedding": "embedding",
+    "reconstruction": "reconstruction loss",
+    "bands": "band statistics",
+}
 
 
-def shared_signals(calibration: Calibration, new: Outputs) -> tuple[Signals, Signals]:
-    """The signals that both sides have, with "top" and "doubt"."""
-    after = new.signals | dict(zip(("top", "doubt"), top_surprise(new, calibration.kind), strict=True))
-    names = [
-        n
-        for n, signal in calibration.signals.items()
-        if n in after and after[n].shape[1:] == signal.shape[1:]
-    ]
-    if calibration.vae and new.vae and calibration.vae.fingerprint != new.vae.fingerprint:
-        names.remove("reconstruction")
-    return {name: calibration.signals[name] for name in names}, {name: after[name] for name in names}
+class _Statistic(NamedTuple):
+    """One comparison: its value under each assignment, the true one first, and the change that it shows."""
+
+    name: str
+    values: np.ndarray
+    change: float
 
 
-def detect(calibration: Calibration, before: Signals, after: Signals) -> dict[str, Any]:
-    """The test's diagnostics, from `shared_signals`. If it finds a shift, they hold "moved".
+def detect(calibration: Calibrated, shared: SharedSignals) -> Shift:
+    """Test the two sides for a difference in any signal's level, spread or tails."""
+    before, after = shared
+    if before.top is None or after.top is None or not len(after.top):
+        return NOT_TESTED
+    rng = np.random.default_rng(0)
+    before = _sample(before, rng)
+    after = _sample(after, rng)
+    old = len(before["top"])
+    new = len(after["top"])
+    if _too_few_for_an_alarm(old, new):
+        return Shift(Verdict.TOO_FEW_IMAGES, images=new)
+    both = Signals.of({name: np.concatenate([before[name], after[name]]) for name in before})
+    statistics = _statistics(both, scalar_signals(both, calibration.model), old, rng)
 
-    That gives each signal that moved, farthest first, with its change in the calibration's spreads.
+    table = np.column_stack([statistic.values for statistic in statistics])
+    # Quantiles scale each column. Unlike a standard deviation, they are not swamped by the true assignment.
+    median, high = np.quantile(table, [0.5, 0.9], axis=0)
+    table = (table - median) / np.where(high > median, high - median, np.inf)
+    p_values = (table.max(axis=1)[:, None] >= table[0]).mean(axis=0)
+    farthest_first = [statistics[i] for i in np.argsort(-table[0]) if p_values[i] <= FALSE_ALARM_RATE]
+    return Shift(
+        Verdict.SHIFT if farthest_first else Verdict.NO_SHIFT,
+        p_value=float(p_values.min()),
+        moved={statistic.name: statistic.change for statistic in farthest_first},
+        tested=tuple(kind for name, kind in _KINDS_OF_SIGNAL.items() if name in both),
+        images=new,
+    )
+
+
+def thinned_to_overlap(
+    shared: SharedSignals, old_weights: np.ndarray, new_weights: np.ndarray
+) -> SharedSignals:
+    """Parts of both sides that are drawn alike, if the weights are the true likelihood ratios.
+
+    With densities p and p * w, keeping old images with chance min(1, w / c) and new ones with chance
+    min(1, c / w) leaves p * min(w, c) on both sides.
     """
-    if min(len(before["top"]), len(after["top"])) < FEWEST_IMAGES:
-        return {"verdict": "too few images", "images_needed": FEWEST_IMAGES}
-    rng = np.random.default_rng(calibration.seed)
-    p_value, moved = _permutation_test(_sample(before, rng), _sample(after, rng), calibration.model, rng)
-    facts = {"p_value": p_value, "false_alarm_rate": FALSE_ALARM_RATE}
-    return facts | ({"moved": moved} if moved else {"verdict": "no shift"})
+    rng = np.random.default_rng(0)
+    pivot = np.median(np.concatenate([old_weights, new_weights])) or old_weights.max()
+    old = rng.random(len(old_weights)) * pivot < old_weights
+    new = rng.random(len(new_weights)) * new_weights < pivot
+    return SharedSignals(shared.before.rows(old), shared.after.rows(new))
+
+
+def _too_few_for_an_alarm(old: int, new: int) -> bool:
+    """Whether there are so few ways to assign the images that none could be rare enough."""
+    needed = round(1 / FALSE_ALARM_RATE)
+    return not old or (old + new < needed and math.comb(old + new, new) < needed)
 
 
 def _sample(signals: Signals, rng: np.random.Generator) -> Signals:
-    if (count := len(signals["top"])) <= MOST_TESTED:
+    count = len(signals["top"])
+    if count <= MOST_TESTED:
         return signals
-    rows = np.sort(rng.choice(count, MOST_TESTED, replace=False))
-    return {name: signal[rows] for name, signal in signals.items()}
+    return signals.rows(np.sort(rng.choice(count, MOST_TESTED, replace=False)))
 
 
-def _permutation_test(
-    before: Signals, after: Signals, model: ModelRecord | None, rng: np.random.Generator
-) -> tuple[float, dict[str, float]]:
-    """Compare the two sides on every signal at once.
+def _statistics(
+    both: Signals, scalars: dict[str, np.ndarray], old: int, rng: np.random.Generator
+) -> list[_Statistic]:
+    """`both` holds the `old` calibration images and then the new ones."""
+    assignments = _assignments(old, len(both["top"]), rng)
+    statistics = [_class_mix(both["top"], old, assignments)]
+    scores = _rank_scores(np.column_stack(list(scalars.values())))
+    sums = np.abs(_sums(scores.reshape(len(scores), -1), assignments)).reshape(-1, *scores.shape[1:])
+    for column, (name, values) in enumerate(scalars.items()):
+        level, low_tail, high_tail, spread = sums[:, :, column].T
+        usual_spread = values[:old].std(dtype=np.float64) or 1.0
+        change = (values[old:].mean(dtype=np.float64) - values[:old].mean(dtype=np.float64)) / usual_spread
+        statistics += [_Statistic(name, each, float(change)) for each in (level, low_tail, high_tail)]
+        widening = values[old:].std(dtype=np.float64) / usual_spread - 1
+        statistics.append(_Statistic(f"spread of the {name}", spread, float(widening)))
+    if both.embedding is not None:
+        statistics.append(_embedding(both.embedding, old, assignments, rng))
+    return statistics
 
-    The largest standardised difference is ranked among those of random reassignments of the images, so
-    without shift an alarm comes with probability at most `FALSE_ALARM_RATE`, however many signals there are.
-    """
+
+def _assignments(old: int, total: int, rng: np.random.Generator) -> np.ndarray:
+    """The images of one side (assignments, images), the true ones first. The smaller side is quicker to draw."""
+    true = np.arange(old) if old <= total - old else np.arange(old, total)
+    drawn = [rng.choice(total, len(true), replace=False, shuffle=False) for _ in range(_ASSIGNMENTS - 1)]
+    return np.array([true, *drawn], dtype=np.int32)
+
+
+def _sums(features: np.ndarray, assignments: np.ndarray) -> np.ndarray:
+    """The sum (assignments, features) of the centred features over each assignment's images."""
+    centred = features - features.mean(axis=0)
+    parts = []
+    for part in np.array_split(assignments, _ASSIGNMENTS // _ASSIGNMENTS_AT_ONCE):
+        members = np.zeros((len(part), len(features)), dtype=np.float32)
+        np.put_along_axis(members, part, 1, axis=1)
+        parts.append(members @ centred)
+    return np.vstack(parts)
+
+
+def _rank_scores(values: np.ndarray) -> np.ndarray:
+    """Four scores (images, 4, signals) of each value's rank: for its level, its two tails and its spread."""
     from scipy.stats import rankdata
 
-    both = {name: np.concatenate([before[name], after[name]]) for name in before}
-    n, total, scalars = len(before["top"]), len(both["top"]), scalar_signals(both, model)
-    ranks = rankdata(np.column_stack(list(scalars.values())), axis=0).astype(np.float32) / total
-    blocks = {"": ranks - ranks.mean(axis=0)}
-    if "embedding" in both:
-        blocks["embedding"] = _directions(both["embedding"], rng)
-    features = np.hstack(list(blocks.values()))
+    share = (rankdata(values, axis=0) / (len(values) + 1)).astype(np.float32)
+    return np.stack([share, np.log(share), np.log1p(-share), np.square(share - 0.5)], axis=1)
 
-    classes = np.unique(both["top"], return_inverse=True)[1]
-    smaller = min(n, total - n)
-    expected, marks = (
-        np.bincount(classes) * smaller / total,
-        np.empty((_SHUFFLES_AT_ONCE, total), dtype=np.float32),
+
+def _class_mix(top: np.ndarray, old: int, assignments: np.ndarray) -> _Statistic:
+    """Pearson's statistic of the predicted classes. Its change is the share of images that changed class."""
+    _, classes, counts = np.unique(top, return_inverse=True, return_counts=True)
+    expected = counts * assignments.shape[1] / len(top)
+    found = np.array([np.bincount(classes[members], minlength=len(counts)) for members in assignments])
+    old_counts = np.bincount(classes[:old], minlength=len(counts))
+    change = np.abs((counts - old_counts) / (len(top) - old) - old_counts / old).sum() / 2
+    return _Statistic(
+        "class mix", np.sqrt((np.square(found - expected) / expected).sum(axis=1)), float(change)
     )
-    parts, mix = [], []
-    for number in range(_SHUFFLES + 1):
-        # The first assignment is the true one. Either side will do, and the smaller is quicker to draw.
-        rows = (
-            rng.choice(total, smaller, replace=False, shuffle=False)
-            if number
-            else np.arange(smaller) + n * (smaller < n)
-        )
-        mix.append(((np.bincount(classes[rows], minlength=len(expected)) - expected) ** 2 / expected).sum())
-        marks[number % len(marks)] = 0
-        marks[number % len(marks), rows] = 1
-        if (number + 1) % len(marks) == 0:
-            parts.append(marks @ features)
-    sums = np.vstack(parts)
-
-    statistics = dict(zip(scalars, np.abs(sums[:, : len(scalars)]).T, strict=True)) | {
-        "class mix": np.sqrt(mix)
-    }
-    if "embedding" in both:
-        statistics["embedding"] = np.linalg.norm(sums[:, len(scalars) :], axis=1)
-    table = np.column_stack(list(statistics.values()))
-    # Quantiles scale each column. Unlike a standard deviation, they are not swamped by the true assignment.
-    low, high = np.quantile(table, [0.5, 0.9], axis=0)
-    table = (table - low) / np.where(high > low, high - low, np.inf)
-    largest = table.max(axis=1)
-    p_values = (largest[:, None] >= table[0]).mean(axis=0)
-    names = list(statistics)
-    moved = [names[place] for place in np.argsort(-table[0]) if p_values[place] <= FALSE_ALARM_RATE]
-    return float(p_values.min()), {name: _change(name, scalars, both, n) for name in moved}
 
 
-def _directions(embedding: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The centred embedding, along a few hundred random directions if it is wider."""
+def _embedding(
+    embedding: np.ndarray, old: int, assignments: np.ndarray, rng: np.random.Generator
+) -> _Statistic:
+    """The distance between the two means, along a few hundred random directions if the embedding is wider."""
     width = embedding.shape[1]
     basis = np.eye(width, dtype=np.float32)
     if width > _EMBEDDING_DIRECTIONS:
         basis = rng.standard_normal((width, _EMBEDDING_DIRECTIONS), dtype=np.float32)
     parts = np.array_split(embedding, -(-len(embedding) // _ROWS_AT_ONCE))
     projected = np.concatenate([part.astype(np.float32) @ basis for part in parts])
-    return projected - projected.mean(axis=0)
-
-
-def _change(name: str, scalars: Signals, both: Signals, n: int) -> float:
-    if name == "class mix":  # the share of images that would have to change class
-        width = both["top"].max() + 1
-        shares = [np.bincount(side, minlength=width) / len(side) for side in np.split(both["top"], [n])]
-        return float(np.abs(shares[1] - shares[0]).sum() / 2)
-    before, after = np.split((both | scalars)[name], [n])
-    change = after.mean(axis=0, dtype=np.float64) - before.mean(axis=0, dtype=np.float64)
-    spread = np.sqrt(before.var(axis=0, dtype=np.float64).sum()) or 1.0
-    return float((change if name in scalars else np.linalg.norm(change)) / spread)
+    distance = np.linalg.norm(projected[old:].mean(axis=0) - projected[:old].mean(axis=0))
+    spread = np.sqrt(projected[:old].var(axis=0).sum()) or 1.0
+    return _Statistic(
+        "embedding", np.linalg.norm(_sums(projected, assignments), axis=1), float(distance / spread)
+    )

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from coverset.certified.faults import Seeds
 from coverset.core.calibration import Calibration
 from coverset.core.errors import CoversetError, check_count
 from coverset.core.outputs import Outputs
@@ -15,11 +14,13 @@ from coverset.data.sources import open_source
 from coverset.execution.inference import infer, reader_for
 from coverset.execution.loop import chunked, map_chunks
 from coverset.execution.reading import Reader
+from coverset.execution.seeds import Seeds
 from coverset.models.model import Model
 from coverset.models.network import Network, check_model
 from coverset.models.preprocessing import as_float, by_shape
-from coverset.shift import check_adaptable, norm_layers, payoff
+from coverset.shift import norm_layers, payoff
 from coverset.shift.corruptions import FAMILIES, Corruption, corrupt
+from coverset.shift.default import Default
 
 MOST_PASSES, FEWEST_PASSES = 5000, 800
 _POOL_IMAGES, _POOL_BYTES = 600, 1 << 29
@@ -102,10 +103,10 @@ def rehearse(
     adapt_model: also rehearse for `cs.adapt_model`. That takes three times the passes.
     """
     check_count("passes", passes, least=FEWEST_PASSES)
-    check_adaptable(calibration, "auto")
-    network, source = _as_calibrated(calibration, model), open_source(images, labels)
+    Default().check(calibration)
+    network, source = _as_calibrated(calibration, model), open_source(images, labels, image_bands=image_bands)
     truth, seeds = source.labels(calibration.classes), Seeds(calibration.seed)
-    reader, order = reader_for(network, source, image_bands), seeds.rng("pool").permutation(len(source))
+    reader, order = reader_for(network, source), seeds.rng("pool").permutation(len(source))
     pool, rows = read_pool(network, reader, order.tolist(), truth)
     if not pool:
         raise CoversetError("There is no image to rehearse on that can be read and was kept out of training.")
@@ -133,14 +134,10 @@ def adapt_model(calibration: Calibration, model: Network, images: Any, *, image_
             "This calibration has not rehearsed adapting the model. Use rehearse(..., adapt_model=True), or "
             "calibrate with --adapt-model."
         )
-    network, source = _as_calibrated(calibration, model), open_source(images)
-    plain = calibration.accept(infer(network, source, image_bands=image_bands))
+    network, source = _as_calibrated(calibration, model), open_source(images, image_bands=image_bands)
+    plain = calibration.accept(infer(network, source))
     if not payoff.images_changed(calibration, plain):
         return plain
-    sample = norm_layers.read_sample(
-        network, reader_for(network, source, image_bands), norm_layers.ALIGNED_IMAGES
-    )
-    aligned = infer(
-        norm_layers.align(network, sample, lesson.norm_statistics), source, image_bands=image_bands
-    )
+    sample = norm_layers.read_sample(network, reader_for(network, source), norm_layers.ALIGNED_IMAGES)
+    aligned = infer(norm_layers.align(network, sample, lesson.norm_statistics), source)
     return aligned if payoff.pays(calibration, lesson, plain, aligned) else plain

@@ -9,12 +9,12 @@ import torch
 from torch import nn
 
 from coverset.core.errors import CoversetError
-from coverset.core.rows import is_probability
+from coverset.core.kinds import is_probability
 from coverset.data.sources import open_source
 from coverset.execution.inference import reader_for
 from coverset.execution.reading import Reader
 from coverset.models.model import Model
-from coverset.models.network import check_model
+from coverset.models.network import Network, check_model
 from coverset.models.preprocessing import as_float
 from coverset.models.runner import logits_of
 
@@ -121,13 +121,13 @@ def align(model: Model, images: Sequence[torch.Tensor], reference: Sequence[np.n
     return model.tuned(module, "statistics")
 
 
-def minimise_entropy(model: Model, images: Any, *, image_bands: Any = None) -> Model:
+def minimise_entropy(model: Network, images: Any, *, image_bands: Any = None) -> Model:
     """A copy of `model` whose norm layers have made one pass of entropy minimisation over up to 1,024 images.
 
     Its outputs are for `adapt(method="eacp")`. `model` is not changed.
     """
-    model, source = check_model(model).in_torch(), open_source(images)
-    sample = read_sample(model, reader_for(model, source, image_bands), _TENT_IMAGES)
+    model, source = check_model(model).in_torch(), open_source(images, image_bands=image_bands)
+    sample = read_sample(model, reader_for(model, source), _TENT_IMAGES)
     if len(sample) < 2:
         raise CoversetError("Minimising entropy needs at least two images that can be read.")
     module = copy.deepcopy(model.module).to(model.device).requires_grad_(False)

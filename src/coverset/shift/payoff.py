@@ -9,8 +9,9 @@ from coverset.core.adaptation import Rehearsal
 from coverset.core.calibration import Calibration
 from coverset.core.outputs import Outputs
 from coverset.shift.default import displacement, sampled
-from coverset.shift.detection import detect, shared_signals
+from coverset.shift.detection import detect
 from coverset.shift.rehearsal import Batch, clean_batch, regress, summarise, with_remixes
+from coverset.shift.signals import shared_signals
 
 # The forecast must promise sets this much smaller, since it is uncertain and the switch is not free.
 _WORTHWHILE = 0.75
@@ -20,53 +21,44 @@ _CLEARLY_CHANGED = 0.2
 
 def rehearsed(
     calibration: Calibration,
-    scenes: Sequence[Outputs],
+    corrupted: Sequence[Outputs],
     aligned: Sequence[Outputs] = (),
     statistics: Sequence[np.ndarray] = (),
 ) -> Calibration:
-    """The calibration with what these labelled outputs teach. `aligned` are the same batches, aligned."""
+    """The calibration with what these labelled outputs show. `aligned` are the same batches, aligned."""
     clean = clean_batch(calibration)
-    plain, tuned = (
-        [Batch.of(calibration, each.logits, each.labels) for each in side] for side in (scenes, aligned)
-    )
-    lesson = summarise(calibration, clean, plain)
-    if tuned:
-        sizes = [
-            [
-                max(batch.oracle_sets(calibration.alpha).sum(), 1)
-                for batch in with_remixes(clean, side, calibration.seed)
-            ]
-            for side in (plain, tuned)
-        ]
-        gains = np.log(sizes[1]) - np.log(sizes[0])
-        lesson = replace(
-            lesson,
-            aligned=summarise(calibration, clean, tuned),
-            gains=gains,
+    plain_batches = [Batch.of(calibration, each.logits, each.labels) for each in corrupted]
+    aligned_batches = [Batch.of(calibration, each.logits, each.labels) for each in aligned]
+
+    def log_sizes(batches: list[Batch]) -> np.ndarray:
+        remixes = with_remixes(clean, batches, calibration.seed)
+        return np.log([max(batch.oracle_sets(calibration.alpha).sum(), 1) for batch in remixes])
+
+    rehearsal = summarise(calibration, clean, plain_batches)
+    if aligned_batches:
+        rehearsal = replace(
+            rehearsal,
+            aligned=summarise(calibration, clean, aligned_batches),
+            gains=log_sizes(aligned_batches) - log_sizes(plain_batches),
             norm_statistics=list(statistics),
         )
-    return replace(calibration, rehearsal=lesson)
+    return replace(calibration, rehearsal=rehearsal)
 
 
 def images_changed(calibration: Calibration, new: Outputs) -> bool:
     """Whether there is more to the shift than a new class mix, which alignment would wrongly undo."""
-    if "moved" not in detect(calibration, *shared_signals(calibration, new)):
+    if not detect(calibration, shared_signals(calibration, new)).found:
         return False
-    part = sampled(calibration, new)
-    return (
-        displacement(calibration, part, clean_batch(calibration), Batch.of(calibration, part.logits))
-        > _CLEARLY_CHANGED
-    )
+    sample = sampled(calibration, new)
+    batch = Batch.of(calibration, sample.logits)
+    return displacement(calibration, sample, clean_batch(calibration), batch) > _CLEARLY_CHANGED
 
 
-def pays(calibration: Calibration, lesson: Rehearsal, plain: Outputs, aligned: Outputs) -> bool:
-    assert lesson.aligned is not None and lesson.gains is not None
+def pays(calibration: Calibration, rehearsal: Rehearsal, plain: Outputs, aligned: Outputs) -> bool:
+    assert rehearsal.aligned is not None and rehearsal.gains is not None
     clean = clean_batch(calibration)
-    before, after = (
-        Batch.of(calibration, sampled(calibration, side).logits).descriptors(clean)
-        for side in (plain, aligned)
-    )
-    known = np.hstack([lesson.descriptors, lesson.aligned.descriptors - lesson.descriptors])
-    return regress(known, lesson.gains, lesson.images, np.hstack([before, after - before]))[0] < np.log(
-        _WORTHWHILE
-    )
+    before = Batch.of(calibration, sampled(calibration, plain).logits).descriptors(clean)
+    after = Batch.of(calibration, sampled(calibration, aligned).logits).descriptors(clean)
+    known = np.hstack([rehearsal.descriptors, rehearsal.aligned.descriptors - rehearsal.descriptors])
+    gain = regress(known, rehearsal.gains, rehearsal.images, np.hstack([before, after - before]))[0]
+    return bool(gain < np.log(_WORTHWHILE))

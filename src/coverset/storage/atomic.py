@@ -7,21 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from coverset.core.errors import CoversetError
-
-PathLike = str | os.PathLike[str]
-
-
-def check_writable(path: PathLike) -> Path:
-    """Refuse a place that cannot be written. Call it before a long job, too."""
-    target = Path(path).expanduser().resolve()
-    if target.exists() and not target.is_file():
-        raise CoversetError(f"{path} is not an ordinary file. Give a file name to write to.")
-    if not target.parent.is_dir():
-        raise CoversetError(f"The folder {target.parent} does not exist. Create it, or write elsewhere.")
-    if not os.access(target.parent, os.W_OK):
-        raise CoversetError(f"The folder {target.parent} is read-only. Write elsewhere.")
-    return target
+from coverset.core.paths import PathLike, check_writable
 
 
 @contextmanager
@@ -36,13 +22,9 @@ def replacing(path: PathLike) -> Iterator[Path]:
         if target.exists():
             shutil.copymode(target, partial)
         partial.replace(target)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(partial)):  # a full disk names no file
+            error.filename = os.fspath(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
-
-
-def existing_file(path: PathLike) -> Path:
-    found = Path(path).expanduser()
-    if not found.is_file():
-        fault = "is a folder, not a file" if found.is_dir() else "does not exist"
-        raise CoversetError(f"{path} {fault}. Check the path.")
-    return found

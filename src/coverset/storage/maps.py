@@ -12,9 +12,11 @@ from rasterio.windows import Window
 
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
-from coverset.core.sets import Guarantee, PredictionSets
+from coverset.core.guarantee import Guarantee
+from coverset.core.paths import PathLike
+from coverset.core.sets import PredictionSets
 from coverset.data.scenes import Scene
-from coverset.storage.atomic import PathLike, replacing
+from coverset.storage.atomic import replacing
 
 SUFFIXES = (".tif", ".tiff")
 # A TIFF holds at most 65,535 bands, and two are not classes.

@@ -8,7 +8,8 @@ import numpy as np
 
 from coverset.core.errors import CoversetError, check_count
 from coverset.core.outputs import Outputs
-from coverset.storage.atomic import check_writable, replacing
+from coverset.core.paths import check_writable
+from coverset.storage.atomic import replacing
 from coverset.storage.sets import inert
 
 

@@ -9,11 +9,12 @@ from typing import TextIO
 
 import numpy as np
 
-from coverset.core.calibration import PValues
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
-from coverset.core.sets import COLUMNS, PredictionSets
-from coverset.storage.atomic import PathLike, replacing
+from coverset.core.p_values import PValues
+from coverset.core.paths import PathLike
+from coverset.core.sets import PredictionSets, Record
+from coverset.storage.atomic import replacing
 
 
 def check_sets_path(path: PathLike) -> str:
@@ -32,25 +33,28 @@ def write_sets(sets: PredictionSets, path: PathLike) -> None:
             import pyarrow as pa
             import pyarrow.parquet
 
-            types = (pa.string(), pa.list_(pa.string()), pa.int32(), pa.string(), pa.string())
-            schema = pa.schema(zip(COLUMNS, types, strict=True), {"guarantee": str(sets.guarantee)})
-            pyarrow.parquet.write_table(pa.Table.from_pylist(list(sets.records()), schema), partial)
+            types = (pa.string(), pa.list_(pa.string()), pa.int32(), pa.string(), pa.string(), pa.string())
+            schema = pa.schema(zip(Record._fields, types, strict=True), {"guarantee": str(sets.guarantee)})
+            pyarrow.parquet.write_table(
+                pa.Table.from_pylist([row._asdict() for row in sets.records()], schema), partial
+            )
             return
         with partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
             if suffix == ".csv":
                 write_csv(sets, file)
             else:
-                file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in sets.records())
+                file.writelines(
+                    json.dumps(row._asdict(), ensure_ascii=False) + "\n" for row in sets.records()
+                )
 
 
 def write_csv(sets: PredictionSets, file: TextIO) -> None:
     writer = csv.writer(file)
-    writer.writerow(COLUMNS)
+    writer.writerow(Record._fields)
     escaped = Classes(name.replace("\\", "\\\\").replace("|", "\\|") for name in sets.classes)
     for row in replace(sets, classes=escaped).records():
-        names = "|".join(row["classes"] or ())
-        row |= {"id": inert(row["id"]), "classes": inert(names), "note": inert(row["note"])}
-        writer.writerow(row.values())
+        names = "|".join(row.classes or ())
+        writer.writerow([inert(row.id), inert(names), row.size, row.guarantee, inert(row.note), row.shift])
 
 
 def write_p_values(found: PValues, ids: np.ndarray, path: PathLike) -> None:

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from coverset.core.errors import CoversetError
-from coverset.storage.atomic import PathLike, check_writable
+from coverset.core.paths import PathLike, check_writable
 
 VERSION = 1
 

@@ -11,11 +11,11 @@ from coverset.certified.faults import Fault
 from coverset.certified.threat import Noise
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, check_choice
+from coverset.core.paths import PathLike
 from coverset.data.sources import natural_order
 from coverset.models import architectures
 from coverset.models.devices import choose_device
 from coverset.models.model import Model
-from coverset.storage.atomic import PathLike
 from coverset.training.images import TrainingSet
 from coverset.training.loop import Report, augmented, check_schedule, fit
 

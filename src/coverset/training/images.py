@@ -32,9 +32,9 @@ class TrainingSet:
         size: Any,
         device: torch.device,
     ) -> None:
-        self.source, self.device = open_source(images, labels), device
+        self.source, self.device = open_source(images, labels, image_bands=image_bands), device
         steps = Preprocessing(bands=bands, scale=scale, fit="squash")
-        probe = Reader(self.source, steps, steps.band_count, image_bands)
+        probe = Reader(self.source, steps, steps.band_count)
         if (first := probe.first) is None:
             raise CoversetError("There is no image to train on that can be read.")
         count, *sides = first.pixels.shape
@@ -45,7 +45,7 @@ class TrainingSet:
             size=[max(1, round(side * shrink)) for side in sides] if size is None else size,
             mean=[0] * count,
         )
-        self._reader = Reader(self.source, self.steps, count, image_bands, digests=True)
+        self._reader = Reader(self.source, self.steps, count, digests=True)
         self._cache: dict[int, torch.Tensor] = {}
 
     def survey(self) -> None:

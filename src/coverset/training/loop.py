@@ -11,11 +11,11 @@ import numpy as np
 import torch
 
 from coverset.core.errors import CoversetError, check_count, check_positive
+from coverset.core.paths import PathLike, check_writable
 from coverset.execution.loop import progress_bar
 from coverset.models import weights
 from coverset.models.devices import has_bf16
 from coverset.models.model import Model
-from coverset.storage.atomic import PathLike, check_writable
 from coverset.training.images import TrainingSet
 
 Report = Callable[[int, float], None]

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from coverset.core.errors import check_choice, check_positive
+from coverset.core.paths import PathLike
 from coverset.models import architectures
 from coverset.models.devices import choose_device
 from coverset.models.model import Model
-from coverset.storage.atomic import PathLike
 from coverset.training.images import TrainingSet
 from coverset.training.loop import Report, augmented, check_schedule, fit
 

@@ -1,0 +1,73 @@
+"""The images that a certificate's proof does not reach.
+
+The proof needs the image as it is read to be the clean image plus a fault. A file may hold something else:
+a value that was clipped, or that became the mark for nodata. That cannot be told from an image that was
+always so, and both lose the certificate. Every other image equals the one that the proof is about, so the
+chance that a row is called certified and misses is still at most alpha.
+"""
+
+from dataclasses import replace
+from enum import IntEnum
+
+import numpy as np
+
+from coverset.certified.certificate import Certificate
+from coverset.certified.threat import Threat
+from coverset.core.sets import PredictionSets
+from coverset.core.steps import in_own_units
+from coverset.data.encoding import Encoding
+from coverset.execution.reading import Loaded
+
+
+class Gap(IntEnum):
+    NONE = 0
+    NODATA = 1
+    SATURATED = 2
+    OTHER_SIZE = 3
+
+
+_REASONS = {
+    Gap.NODATA: "a threatened band holds nodata",
+    Gap.SATURATED: "a threatened band is saturated",
+    Gap.OTHER_SIZE: "no calibration image had this size",
+}
+
+
+def gaps_of(certificate: Certificate, images: list[Loaded]) -> np.ndarray:
+    """The `Gap` of each image."""
+    bands = certificate.threatened
+    gaps = [
+        _gap_in_values(certificate.threat, bands, image.values, image.encoding)
+        if certificate.tile_sizes.include(image.size)
+        else Gap.OTHER_SIZE
+        for image in images
+    ]
+    return np.array(gaps, dtype=np.int8)
+
+
+def _gap_in_values(threat: Threat, bands: list[int], values: np.ndarray, encoding: Encoding) -> Gap:
+    kind = threat.formula
+    if values.dtype == np.uint8 and not kind.spoilt_by_clipping(np.array([0.0, 1.0])).any():
+        return Gap.NONE
+    reached = values[:, *threat.window(*values.shape[1:])]
+    ends = in_own_units(np.stack([reached.min(axis=(1, 2)), reached.max(axis=(1, 2))], axis=1))
+    if np.isnan(ends[bands]).any():
+        return Gap.NODATA
+    spoilt = encoding.saturated(ends) & kind.spoilt_by_clipping(ends)
+    return Gap.SATURATED if spoilt[bands].any() else Gap.NONE
+
+
+def with_gaps(sets: PredictionSets, gaps: np.ndarray) -> PredictionSets:
+    """Certified `sets` in which the rows with a gap are only estimates."""
+    if sets.guarantee.kind != "certified" or not gaps.any():
+        return sets
+    unproved = {int(row): _REASONS[gaps[row]] for row in np.flatnonzero(gaps)}
+    reasons = ", or ".join(sorted(set(unproved.values())))
+    miss_rate = f"{100 - 100 * sets.guarantee.level:.6g}%"
+    explanation = f"{len(unproved)} of the {len(sets)} sets are not certified, as {reasons}."
+    if len(unproved) < len(sets):
+        explanation += (
+            f" The others are: at most {miss_rate} of {sets.guarantee.scope} get a set that is marked certified "
+            f"and lacks the true class. {sets.guarantee.assumes}"
+        )
+    return replace(sets, guarantee=sets.guarantee.as_estimate(explanation), unproved=unproved)

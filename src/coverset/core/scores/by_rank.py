@@ -1,0 +1,87 @@
+"""The base of scores that rise with a class's rank. Their sets are the likeliest few classes, which is quick."""
+
+import math
+from abc import abstractmethod
+from typing import ClassVar
+
+import numpy as np
+
+from coverset.core.rows import Ranking, Rows
+from coverset.core.scores.score import Formula
+
+_FEWEST_RANKS = 128
+
+
+class ByRank(Formula):
+    """Write `of_ranking`, and all three ways to score follow from it."""
+
+    # False spares counting the likelier classes where the formula does not read `place`.
+    uses_place: ClassVar[bool] = True
+
+    @abstractmethod
+    def of_ranking(self, rows: Rows, ranking: Ranking, share: np.ndarray) -> np.ndarray:
+        """The scores of the classes in `ranking`. `share` is U (r, 1)."""
+
+    def share(self, rows: Rows, seed: int) -> np.ndarray:
+        """U (r, 1): how much of its own mass or rank counts against a class."""
+        return rows.uniform(seed) if self.options.randomize else np.ones(rows.peak.shape)
+
+    def of_all(self, rows: Rows, seed: int) -> np.ndarray:
+        return self.of_ranking(rows, rows.ranking(), self.share(rows, seed))
+
+    def of_labels(self, rows: Rows, labels: np.ndarray, seed: int) -> np.ndarray:
+        own = rows.of_class(labels)
+        likelier = rows.values > own
+        mass = rows.mass(rows.values)
+        mass *= likelier
+        above = np.einsum("ij->i", mass, dtype=np.float64)[:, None]
+        place = np.zeros((1, 1), dtype=np.int32)
+        if self.uses_place:
+            place = likelier.view(np.uint8).sum(axis=1, keepdims=True, dtype=np.int32)
+        return self.of_ranking(rows, Ranking(above, rows.mass(own), place), self.share(rows, seed))[:, 0]
+
+    def within(self, rows: Rows, limits: np.ndarray, seed: int, out: np.ndarray) -> None:
+        if limits.shape[1] == 1:
+            np.greater_equal(rows.values, self._least_kept(rows, limits, seed), out=out)
+        else:
+            super().within(rows, limits, seed, out)
+
+    def _least_kept(self, rows: Rows, limits: np.ndarray, seed: int) -> np.ndarray:
+        """The lowest output (r, 1) that one limit a row admits."""
+        reach = rows.values.shape[1]
+        if penalty := self.options.penalty:  # past some rank, the penalty alone passes every limit
+            free_ranks = self.options.free_ranks or 0
+            reach = int(min(reach, free_ranks + 2 + max(0, limits.max()) / penalty))
+        # Most sets end early, and only the others need the whole row sorted.
+        depth = reach if reach < 2 * _FEWEST_RANKS else max(_FEWEST_RANKS, reach // 8)
+        least, kept = self._last_passing(rows, rows.likeliest(depth), limits, seed)
+        if depth < reach and (long := np.flatnonzero(kept == depth)).size:
+            long_rows = rows[long]
+            long_limits = np.broadcast_to(limits, least.shape)[long]
+            least[long], _ = self._last_passing(long_rows, long_rows.likeliest(reach), long_limits, seed)
+        return least
+
+    def _last_passing(
+        self, rows: Rows, ranked: np.ndarray, limits: np.ndarray, seed: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The last (r, 1) of each row's `ranked` outputs that passes, and how many do (r,).
+
+        Scores rise with rank, so it is found by scoring every `step`-th rank and then one stretch of ranks.
+        """
+        mass = rows.mass(ranked)
+        share = self.share(rows, seed)
+        width = ranked.shape[1]
+        step = math.isqrt(width)
+
+        starts = np.arange(0, width, step)
+        stretches = np.add.reduceat(mass, starts, axis=1, dtype=np.float64)
+        before = np.cumsum(stretches, axis=1) - stretches
+        passed = self.of_ranking(rows, Ranking(before, mass[:, starts], starts), share) <= limits
+        stretch = passed[:, 1:].sum(axis=1)
+
+        places = (stretch * step)[:, None] + np.arange(step)
+        own = mass.take(np.minimum(places, width - 1) + rows.index[:, None] * width)
+        above = before[rows.index, stretch][:, None] + np.cumsum(own, axis=1, dtype=np.float64) - own
+        passed = (self.of_ranking(rows, Ranking(above, own, places), share) <= limits) & (places < width)
+        kept = places[:, 0] + passed.sum(axis=1)
+        return np.where(kept > 0, ranked[rows.index, kept - 1], np.inf)[:, None], kept

@@ -1,0 +1,74 @@
+"""`Shift`: what the test of new images against the calibration's found."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+FALSE_ALARM_RATE = 0.01
+
+
+class Verdict(StrEnum):
+    """The outcome of the test for a shift."""
+
+    NOT_TESTED = "not tested"
+    # With so few calibration images, no batch of this size could raise an alarm.
+    TOO_FEW_IMAGES = "too few images"
+    NO_SHIFT = "no shift"
+    SLIGHT = "class mix or slight shift"
+    SHIFT = "shift"
+    BEYOND_REHEARSAL = "beyond rehearsal"
+    # For a certificate: more has changed than its threat allows, though a new class mix would explain that.
+    CLASS_MIX = "class mix, or beyond the threat"
+    BEYOND_THREAT = "beyond the threat"
+
+
+@dataclass(frozen=True)
+class Shift:
+    """Whether new images are drawn as the calibration images were, as far as can be told without labels.
+
+    Attributes:
+        verdict: a `Verdict`.
+        p_value: the test's p-value. An alarm is a p-value of at most 0.01.
+        moved: each signal that moved, farthest first, with its change in spreads of the calibration.
+        tested: the kinds of signal that were compared.
+        images: how many new images were compared.
+        displacement: how far the images lie from calibration images of their predicted class.
+        plain_coverage: a forecast of what the sets would cover if they were not adapted.
+        severity: the mean reconstruction loss over the calibration's.
+        rehearsed_on: "images" or "logits", where the forecast was learnt.
+    """
+
+    verdict: Verdict = Verdict.NOT_TESTED
+    p_value: float | None = None
+    moved: dict[str, float] = field(default_factory=dict)
+    tested: tuple[str, ...] = ()
+    images: int = 0
+    displacement: float | None = None
+    plain_coverage: float | None = None
+    severity: float | None = None
+    rehearsed_on: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "verdict", Verdict(self.verdict))  # a file holds its text
+
+    @property
+    def found(self) -> bool:
+        return self.p_value is not None and self.p_value <= FALSE_ALARM_RATE
+
+    def to_dict(self) -> dict[str, object]:
+        """The verdict, and the figures that were worked out."""
+        figures = {name: value for name, value in vars(self).items() if value or isinstance(value, float)}
+        figures["verdict"] = str(self.verdict)
+        if self.p_value is not None:
+            figures["false_alarm_rate"] = FALSE_ALARM_RATE
+        return figures
+
+    def __str__(self) -> str:
+        if self.verdict is Verdict.TOO_FEW_IMAGES:
+            return "not tested: too few images"
+        if self.p_value is None:
+            return "not tested"
+        tested = f"; tested {', '.join(self.tested)}; n = {self.images}" if self.tested else ""
+        return f"{self.verdict} (p = {self.p_value:.3f}{tested})"
+
+
+NOT_TESTED = Shift()
