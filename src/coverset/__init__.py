@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from coverset.certified.threat import Threat as Threat
     from coverset.data.pixels import read_pixels as read_pixels
     from coverset.data.scenes import Scene as Scene
-    from coverset.data.tables import read_outputs as read_outputs
     from coverset.estimator import ConformalClassifier as ConformalClassifier
     from coverset.execution.inference import infer as infer
     from coverset.execution.journal import Journal as Journal
@@ -48,6 +47,7 @@ if TYPE_CHECKING:
     from coverset.storage.archive import load as load
     from coverset.storage.archive import save as save
     from coverset.storage.maps import write_map as write_map
+    from coverset.storage.outputs import read_outputs as read_outputs
     from coverset.storage.sets import write_sets as write_sets
     from coverset.training.classifier import train as train
     from coverset.training.vae import train_vae as train_vae
@@ -76,7 +76,7 @@ _LAZY = {
     "load_vae": "models.loading",
     "map_pixels": "workflows.pixel_maps",
     "minimise_entropy": "shift.norm_layers",
-    "read_outputs": "data.tables",
+    "read_outputs": "storage.outputs",
     "read_pixels": "data.pixels",
     "rehearse": "shift.image_rehearsal",
     "save": "storage.archive",

@@ -154,7 +154,7 @@ def _score(name: str, shaping: dict[str, Any]) -> Any:
 
 
 def _saved(data: Any, labels: Any, classes: Any, seed: int) -> cs.Outputs:
-    from coverset.data.tables import saved_outputs
+    from coverset.storage.outputs import saved_outputs
 
     outputs = (
         cs.read_pixels(data, labels, classes=classes, seed=seed)

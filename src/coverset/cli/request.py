@@ -88,7 +88,7 @@ class Request:
         return cs.Scene(self.data, window, self.stride)
 
     def _saved(self) -> cs.Outputs | None:
-        from coverset.data.tables import saved_outputs
+        from coverset.storage.outputs import saved_outputs
 
         if self.labels:
             classes = self.plain.classes

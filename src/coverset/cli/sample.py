@@ -23,7 +23,7 @@ def run(
     json: o.Json = False,
 ) -> None:
     """Draw images at random to label. Calibrating on them makes the sets exact again."""
-    from coverset.data.tables import saved_outputs
+    from coverset.storage.outputs import saved_outputs
     from coverset.storage.sample_sheet import write_sample
 
     if precision is not None:

@@ -1,11 +1,16 @@
 """Turn the arrays that callers have into NumPy, and check them once."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from coverset.core.errors import CoversetError
+
+# Text may be padded to this many times its length, and to this many characters in any case.
+_MOST_PADDING = 4
+_FREE_WIDTH = 32
 
 
 def library_of(array: Any) -> Any:
@@ -66,8 +71,16 @@ def as_names(values: Any, n: int, what: str) -> np.ndarray:
     """Groups or ids as text, so that 3, 3.0 and "3" are one name."""
     column = as_column(values, n, what)
     if column.dtype.kind in "fO":
-        return np.array([_name(value, row, what) for row, value in enumerate(column.tolist())], dtype=str)
+        return text_array([_name(value, row, what) for row, value in enumerate(column.tolist())])
     return column.astype(str)
+
+
+def text_array(texts: Sequence[str]) -> np.ndarray:
+    """An array of fixed width, or of objects if one long text would make every row as long."""
+    lengths = np.fromiter(map(len, texts), dtype=np.int64, count=len(texts))
+    padded = lengths.max(initial=0) * len(texts)
+    cheap = padded <= _MOST_PADDING * lengths.sum() + _FREE_WIDTH * len(texts)
+    return np.array(texts, dtype=str if cheap else object)
 
 
 def _name(value: object, row: int, what: str) -> str:
