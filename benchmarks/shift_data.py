@@ -13,7 +13,7 @@ from coverset.certified.faults import Seeds
 from coverset.data.sources import open_source
 from coverset.execution.inference import reader_for
 from coverset.shift.corruptions import FAMILIES, corrupt
-from coverset.shift.image_rehearsal import MOST_PASSES, read_pool, run_scenes
+from coverset.shift.image_rehearsal import MOST_PASSES, read_pool, run_corrupted_batches
 from coverset.shift.norm_layers import ALIGNED_IMAGES, align, norm_statistics, read_sample
 
 BACKBONES = {"cnn": "timm:resnet18.a1_in1k", "vit": "timm:vit_small_patch16_224.augreg_in21k_ft_in1k"}
@@ -171,9 +171,9 @@ def scenes_for(name, backbone, aligned=False):
         clean = outputs_for(name, backbone, "calibration")
         accuracy = np.mean(clean.logits.argmax(1) == clean.labels)
         statistics = statistics_for(name, backbone) if aligned else ()
-        found = run_scenes(
+        found = run_corrupted_batches(
             model_for(name, backbone),
-            *pool_for(name, backbone),
+            pool_for(name, backbone),
             accuracy,
             "logits",
             MOST_PASSES,

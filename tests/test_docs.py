@@ -16,7 +16,7 @@ from small_models import nearest_colour
 
 import coverset as cs
 from coverset.cli import _COMMANDS
-from coverset.models import architectures, foreign
+from coverset.models import architectures, timm_models
 from coverset.training import vae as training_vae
 
 ROOT = Path(__file__).parent.parent
@@ -48,10 +48,10 @@ def offline(monkeypatch):
     classifier = architectures.classifier
     known = {"classes": list(COLOURS), "bands": "rgb"}
     monkeypatch.setattr(
-        foreign, "from_timm", lambda _, options: cs.Model(nearest_colour(), **known | options)
+        timm_models, "from_timm", lambda _, options: cs.Model(nearest_colour(), **known | options)
     )
     monkeypatch.setattr(architectures, "classifier", lambda _, *rest: classifier(architectures.SMALL, *rest))
-    monkeypatch.setitem(training_vae.VAE_PRESETS["quick"], "tiles", 100)
+    monkeypatch.setattr(training_vae.VAE_PRESETS["quick"], "tiles", 100)
 
 
 def lay_out(multispectral):

@@ -10,8 +10,9 @@ from small_models import nearest_colour
 from torch import nn
 
 import coverset as cs
-from coverset.models.architectures import BetaVAE, timm_classes
 from coverset.models.loading import reload
+from coverset.models.timm_models import timm_classes
+from coverset.models.vae import BetaVAE
 
 IMAGES, LABELS = tiles(24, side=32)
 

@@ -8,10 +8,11 @@ from coverset.core.errors import CoversetError
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:
+    """The device that was asked for, if it works. By default, CUDA if there is one."""
     try:
         chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         torch.empty(0, device=chosen)
-    except (RuntimeError, AssertionError):
+    except (RuntimeError, AssertionError, TypeError, ImportError):
         raise CoversetError(
             f"The device {device!r} is not available here. Leave it out, or use cpu."
         ) from None
@@ -34,7 +35,8 @@ def to_device(images: torch.Tensor, device: torch.device) -> torch.Tensor:
     """`images` on `device`. From pinned memory and on a stream of its own, the copy overlaps the last batch."""
     if device.type != "cuda" or not images.is_cpu:
         return images.to(device)
-    copying, running = _copy_stream(device), torch.cuda.current_stream(device)
+    copying = _copy_stream(device)
+    running = torch.cuda.current_stream(device)
     with torch.cuda.stream(copying):
         moved = images.pin_memory().to(device, non_blocking=True)
     running.wait_stream(copying)

@@ -1,25 +1,25 @@
-"""An ONNX classifier, run by onnxruntime without torch."""
+"""An ONNX classifier, run without torch."""
 
-import hashlib
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnxruntime
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from coverset.core.errors import CoversetError, check_choice
-from coverset.core.steps import Steps, centre, in_own_units
+from coverset.core.steps import Steps, in_own_units
 from coverset.models.network import Network
+from coverset.models.onnx_files import onnx_fingerprint
+from coverset.models.onnx_graph import Graph
 
 if TYPE_CHECKING:
     from coverset.models.model import Model
 
 
 class OnnxModel(Network):
-    """The graph must take float images, bands first or last. `steps` are `Model`'s preprocessing options."""
+    """The settings are those of `Model` and of `Graph`. By default, `size` is what the graph takes."""
 
     def __init__(
         self,
@@ -29,58 +29,30 @@ class OnnxModel(Network):
         subset: Any = None,
         precision: str = "auto",
         device: str | None = None,
-        **steps: Any,
+        bands_last: bool | None = None,
+        output_name: str | None = None,
+        calibrated: bool = False,
+        **preprocessing: Any,
     ) -> None:
         super().__init__(classes, subset)
-        self._again = partial(
-            OnnxModel, path.resolve(), classes=classes, subset=subset, device=device, **steps
-        )
         check_choice("precision of an ONNX model", precision, ("auto", "float32"))
-        check_choice("device of an ONNX model", device or "cpu", ("cpu", "cuda"))
-        providers = [
-            p
-            for p in onnxruntime.get_available_providers()
-            if p == "CUDAExecutionProvider" and device != "cpu"
-        ]
-        if device == "cuda" and not providers:
-            raise CoversetError(
-                "This onnxruntime has no CUDA. Install onnxruntime-gpu, or leave the device out."
-            )
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # each core runs its own chunk
-        options.log_severity_level = 4
-        try:
-            self._session = onnxruntime.InferenceSession(path, options, [*providers, "CPUExecutionProvider"])
-        except Exception as error:  # onnxruntime's errors share no base
-            raise CoversetError(f"{path} is no ONNX model that can be run here: {error}") from None
-        self._input, *others = self._session.get_inputs()
-        if (
-            others
-            or len(self._input.shape) != 4
-            or self._input.type not in ("tensor(float)", "tensor(float16)")
-        ):
-            raise CoversetError(f"{path} must take one input of float images (n, bands, height, width).")
-        self._batch, *sides = (
-            side if isinstance(side, int) and side > 0 else None for side in self._input.shape
+        given = preprocessing.get
+        band_count = Steps(bands=given("bands"), mean=given("mean"), std=given("std")).band_count
+        self._graph = Graph(
+            path,
+            device,
+            band_count=band_count,
+            class_count=len(self._all_classes),
+            bands_last=bands_last,
+            output_name=output_name,
+            calibrated=calibrated,
         )
-        self._bands_last = (
-            sides[2] is not None and sides[0] == sides[1] != sides[2] and sides[2] < (sides[0] or 64)
-        )
-        self._band_count, *size = (sides[2], *sides[:2]) if self._bands_last else sides
-        if all(size):
-            steps.setdefault("size", size)
-        self.preprocessing = Steps(**steps)
-        check_choice("fit of an ONNX model", self.preprocessing.fit, ("center", "squash"))
-        digest = hashlib.sha256()
-        for file in (path, *filter(Path.exists, (Path(f"{path}.data"), Path(f"{path}_data")))):
-            with file.open("rb") as opened:
-                digest.update(hashlib.file_digest(opened, "sha256").digest())
-        self._fingerprint = digest.hexdigest()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Another process opens the file for itself."""
-        return self._again, ()
+        preprocessing.setdefault("size", self._graph.size)
+        self.preprocessing = Steps(**preprocessing)
+        check_choice("fit of an ONNX model", self.preprocessing.fit, ("center", "squash", "square"))
+        _check_taken(path, "size", self._graph.size, self.preprocessing.size)
+        _check_taken(path, "number of bands", self._graph.band_count, band_count)
+        self._fingerprint = onnx_fingerprint(path, self._graph.reading)
 
     @property
     def fingerprint(self) -> str:
@@ -92,67 +64,72 @@ class OnnxModel(Network):
 
     @property
     def likely_band_count(self) -> int | None:
-        return self.preprocessing.band_count or self._band_count
+        return self.preprocessing.band_count or self._graph.band_count
 
-    def fit_image(self, pixels: np.ndarray) -> np.ndarray:
+    def _resize(self, pixels: np.ndarray) -> np.ndarray:
         steps = self.preprocessing
-        if pixels.dtype != np.uint8 and (missing := np.isnan(pixels)).any():
-            means = np.ma.array(pixels, mask=missing).mean(axis=(1, 2))
-            fill = np.where(np.ma.getmaskarray(means), steps.mean or 0, means.data).astype(np.float32)
-            pixels = np.where(missing, fill[:, None, None], pixels)
+        if pixels.dtype != np.uint8:
+            pixels = _filled(pixels, steps)
         if steps.size is None:
             return pixels
-        pixels, target = steps.plan(pixels)
-        if target != list(pixels.shape[1:]):
-            how = Image.Resampling[steps.interpolation.upper()]
-            pixels = np.stack(
-                [np.asarray(Image.fromarray(band).resize((target[1], target[0]), how)) for band in pixels]
-            )
-        return centre(pixels, *steps.size)
+        pixels, (height, width) = steps.plan(pixels)
+        if (height, width) != pixels.shape[1:]:
+            resampling = Image.Resampling[steps.interpolation.upper()]
+            bands = [Image.fromarray(band).resize((width, height), resampling) for band in pixels]
+            pixels = np.stack([np.asarray(band) for band in bands])
+        padding = steps.padding(pixels)
+        if any(padding):
+            pixels = np.pad(pixels, ((0, 0), (padding.top, padding.bottom), (padding.left, padding.right)))
+        return steps.centre(pixels, *steps.size)
 
     def predict(self, resized: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mean, std = (
-            np.array(values, dtype=np.float32)[..., None, None]
-            for values in (self.preprocessing.mean or 0, self.preprocessing.std or 1)
-        )
-        outputs = self.checked(self.run_graph((in_own_units(resized) - mean) / std), len(resized))
+        steps = self.preprocessing
+        batch = (in_own_units(resized) - _per_band(steps.mean or 0)) / _per_band(steps.std or 1)
+        outputs = self.checked(self._graph(batch[:, ::-1] if steps.reverse_bands else batch), len(resized))
         return outputs, outputs[:, :0]
-
-    def run_graph(self, batch: np.ndarray) -> np.ndarray:
-        n, step = len(batch), self._batch or len(batch)
-        batch = batch.transpose(0, 2, 3, 1) if self._bands_last else batch
-        batch = np.ascontiguousarray(batch, np.float16 if "16" in self._input.type else np.float32)
-        batch = (
-            np.resize(batch, (n + -n % step, *batch.shape[1:])) if n % step else batch
-        )  # a fixed batch size
-        try:
-            parts = [
-                self._session.run(None, {self._input.name: part})[0]
-                for part in np.split(batch, len(batch) // step)
-            ]
-        except Exception as error:
-            raise CoversetError(
-                f"The ONNX model failed on images of shape {batch.shape[1:]}: {error}"
-            ) from None
-        return np.concatenate(parts)[:n].reshape(n, -1).astype(np.float32)
 
     def in_torch(self) -> "Model":
         import torch
 
         from coverset.models.model import Model
 
-        run = self.run_graph
+        graph = self._graph
 
-        class Graph(torch.nn.Module):
+        class GraphModule(torch.nn.Module):
             def forward(self, images: torch.Tensor) -> torch.Tensor:
-                return torch.from_numpy(run(images.detach().numpy()))
+                return torch.from_numpy(graph(images.detach().numpy()))
 
-        options: dict[str, Any] = {
-            "classes": self._all_classes,
-            "subset": self._subset,
-            "precision": "float32",
-            "device": "cpu",
-        }
-        model = Model(Graph().eval(), **options | asdict(self.preprocessing))
-        model.__dict__.update(fingerprint=self.fingerprint, source=self.source, settings=self.settings)
+        model = Model(
+            GraphModule().eval(),
+            classes=self._all_classes,
+            subset=None if self._subset is None else self.classes,
+            precision="float32",
+            device="cpu",
+            **asdict(self.preprocessing),
+        )
+        model.fingerprint = self.fingerprint
+        model.source = self.source
+        model.settings = self.settings
         return model
+
+
+def _check_taken(path: Path, what: str, taken: object, given: object) -> None:
+    if taken and given and taken != given:
+        raise CoversetError(
+            f"The {what} that {path} takes is {taken}, but the model's settings say {given}. Correct them, "
+            'or give "bands_last" if the bands were taken for a side.'
+        )
+
+
+def _filled(pixels: np.ndarray, steps: Steps) -> np.ndarray:
+    """Nodata as its band's mean over the image, or as the model's mean if the whole band is missing."""
+    missing = np.isnan(pixels)
+    if not missing.any():
+        return pixels
+    means = np.ma.array(pixels, mask=missing).mean(axis=(1, 2))
+    fill = np.where(np.ma.getmaskarray(means), steps.mean or 0, means.data)
+    return np.where(missing, _per_band(fill), pixels)
+
+
+def _per_band(values: ArrayLike) -> np.ndarray:
+    return np.array(values, dtype=np.float32)[..., None, None]

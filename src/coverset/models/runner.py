@@ -6,12 +6,12 @@ Any module may arrive here, so each rewrite is tried on real images and kept onl
 import copy
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
-from coverset.core.errors import CoversetError
+from coverset.core.errors import CoversetError, listing
 
 _MATRIX_LAYERS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.Linear)
 _WIDEST_EMBEDDING = 4096
@@ -19,16 +19,28 @@ _WIDEST_EMBEDDING = 4096
 _local = threading.local()
 
 
+class _Call(NamedTuple):
+    """One layer's turn in a forward pass."""
+
+    layer: nn.Module
+    input: object
+    output: object
+
+
 def logits_of(result: Any) -> torch.Tensor:
     """The logits (n, classes) in what a module returns."""
     if isinstance(result, Mapping):
-        result = result.get("logits")
+        if "logits" not in result:
+            raise CoversetError(f'The model returns {listing(result)}, but no "logits". Return those alone.')
+        result = result["logits"]
     result = getattr(result, "logits", result)
     if isinstance(result, tuple | list):
         result = result[0]
     if not isinstance(result, torch.Tensor) or result.shape[2:].numel() > 1:
         found = f"shape {tuple(result.shape)}" if isinstance(result, torch.Tensor) else type(result).__name__
         raise CoversetError(f"The model must return outputs of shape (images, classes), not {found}.")
+    if not result.is_floating_point():
+        raise CoversetError("The model returns labels. It must return a logit or probability for each class.")
     return result.reshape(*result.shape[:1] or [1], -1).float()
 
 
@@ -39,35 +51,39 @@ class Runner:
         self.module = copy.deepcopy(module).to(probe.device).requires_grad_(False)
         self.layout = torch.contiguous_format
         self.bf16 = False
-        probe = probe + 0.1 * probe.std() * torch.arange(probe.numel(), device=probe.device).sin().view(
-            probe.shape
-        )
+        probe = _with_detail(probe)
         reference = self(probe)[0]
-        if isinstance(module, torch.jit.ScriptModule):  # its layers cannot be reached
-            return
+        if not isinstance(module, torch.jit.ScriptModule):  # whose layers cannot be reached
+            self._try_folding(probe, reference)
+            self._try_channels_last(probe, reference)
+            self._set_precision(probe, bf16)
 
+    def _agrees(self, probe: torch.Tensor, reference: torch.Tensor) -> bool:
         # cuDNN rounds float32 convolutions to 10 bits, so a sound rewrite differs more there.
         tolerance = (1e-2 if probe.is_cuda else 2e-3) * float(reference.abs().max())
+        try:
+            return torch.allclose(self(probe)[0], reference, atol=tolerance)
+        except (RuntimeError, AttributeError):
+            return False
 
-        def agrees() -> bool:
-            try:
-                return torch.allclose(self(probe)[0], reference, atol=tolerance)
-            except (RuntimeError, AttributeError):
-                return False
-
+    def _try_folding(self, probe: torch.Tensor, reference: torch.Tensor) -> None:
         unfolded = copy.deepcopy(self.module)
         _fold_batch_norms(self.module, _trace(self.module, probe))
-        if not agrees():
+        if not self._agrees(probe, reference):
             self.module = unfolded
-        self.layout = torch.channels_last
-        if agrees() and any(isinstance(layer, nn.Conv2d) for layer in self.module.modules()):
-            for layer in self.module.modules():
-                if type(layer) is nn.Conv2d:
-                    layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
-        else:
-            self.layout = torch.contiguous_format
 
-        layers = [layer for layer, _, _ in _trace(self.module, probe) if isinstance(layer, _MATRIX_LAYERS)]
+    def _try_channels_last(self, probe: torch.Tensor, reference: torch.Tensor) -> None:
+        convolutions = [layer for layer in self.module.modules() if isinstance(layer, nn.Conv2d)]
+        self.layout = torch.channels_last
+        if not convolutions or not self._agrees(probe, reference):
+            self.layout = torch.contiguous_format
+            return
+        for layer in convolutions:
+            if type(layer) is nn.Conv2d:
+                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+
+    def _set_precision(self, probe: torch.Tensor, bf16: bool) -> None:
+        layers = [call.layer for call in _trace(self.module, probe) if isinstance(call.layer, _MATRIX_LAYERS)]
         if layers:
             layers[-1].forward = _in_float32(layers[-1].forward)  # type: ignore[method-assign]
         if bf16 and len(layers) > 1:
@@ -92,6 +108,12 @@ class Runner:
         return logits, embedding.flatten(1) if embedding.shape[2:].numel() == 1 else logits[:, :0]
 
 
+def _with_detail(probe: torch.Tensor) -> torch.Tensor:
+    """The first images may be blank, and a wrong rewrite could agree on those."""
+    waves = torch.arange(probe.numel(), device=probe.device).sin().view(probe.shape)
+    return probe + 0.1 * (float(probe.std(correction=0)) or 1.0) * waves
+
+
 def _usual_size(images: int) -> int:
     """The next power of two. cuDNN takes longer to plan for a new batch size than to run many batches."""
     return 1 << (images - 1).bit_length()
@@ -106,11 +128,15 @@ def _in_float32(forward: Callable[..., torch.Tensor]) -> Callable[..., torch.Ten
     return run
 
 
-def _trace(module: nn.Module, probe: torch.Tensor) -> list[tuple[nn.Module, Any, Any]]:
-    """The layers in the order that they ran, each with its input and output."""
-    calls: list[tuple[nn.Module, Any, Any]] = []
+def _trace(module: nn.Module, probe: torch.Tensor) -> list[_Call]:
+    """The matrix layers and batch norms, in the order that they ran."""
+    calls: list[_Call] = []
+
+    def note(layer: nn.Module, inputs: tuple[object, ...], output: object) -> None:
+        calls.append(_Call(layer, inputs[0] if inputs else None, output))
+
     hooks = [
-        layer.register_forward_hook(lambda layer, args, out: calls.append((layer, args and args[0], out)))
+        layer.register_forward_hook(note)
         for layer in module.modules()
         if isinstance(layer, (*_MATRIX_LAYERS, nn.BatchNorm2d))
     ]
@@ -120,14 +146,15 @@ def _trace(module: nn.Module, probe: torch.Tensor) -> list[tuple[nn.Module, Any,
     return calls
 
 
-def _fold_batch_norms(module: nn.Module, calls: list[tuple[nn.Module, Any, Any]]) -> None:
-    makers = {id(out): layer for layer, _, out in calls if isinstance(layer, nn.Conv2d)}
+def _fold_batch_norms(module: nn.Module, calls: list[_Call]) -> None:
+    made_by = {id(call.output): call.layer for call in calls if isinstance(call.layer, nn.Conv2d)}
     names = {layer: name for name, layer in module.named_modules()}
-    for norm, given, _ in calls:
-        conv = makers.pop(id(given), None) if isinstance(norm, nn.BatchNorm2d) else None
-        if conv is None or not isinstance(norm, nn.BatchNorm2d):
+    for call in calls:
+        norm = call.layer
+        if not isinstance(norm, nn.BatchNorm2d) or norm.running_mean is None or norm.running_var is None:
             continue
-        if norm.running_mean is None or norm.running_var is None:
+        conv = made_by.pop(id(call.input), None)
+        if conv is None:
             continue
         conv.weight, conv.bias = nn.utils.fusion.fuse_conv_bn_weights(
             conv.weight, conv.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias

@@ -1,81 +1,149 @@
-"""The safetensors files that `train` and `train_vae` write."""
+"""Read the safetensors files that `train` and `train_vae` write. training/saving.py writes them."""
 
 import json
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
+from torch import nn
 
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
-from coverset.core.paths import PathLike
+from coverset.core.steps import Steps
 from coverset.models import architectures
 from coverset.models.model import Model
-from coverset.storage.atomic import replacing
+from coverset.models.settings import Settings, first_line, overridden
+from coverset.models.vae import BetaVAE
 
-VERSION = 1
-_TRAINED_ON = "coverset.trained_on"
+VERSION = 2
+# The header's key in the file's metadata, and the tensor of the training images' digests.
+HEADER_KEY = "coverset"
+TRAINED_ON = "coverset.trained_on"
 
 
-def load_weights(path: Path, options: dict[str, Any]) -> Model:
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    """All that is needed to build a trained network again.
+
+    Attributes:
+        role: "classifier" or "vae".
+        architecture: a timm name, "small", or a VAE's encoder.
+        classes: a classifier's classes.
+        noise: the arguments of the `Noise` that a classifier was trained with.
+        tile, beta: the side of a VAE's tiles, and the weight of its KL divergence.
+    """
+
+    role: str
+    architecture: str
+    preprocessing: Steps
+    classes: Classes | None = None
+    noise: dict[str, Any] | None = None
+    tile: int = 0
+    beta: float | None = None
+
+    def to_json(self) -> str:
+        fields = {
+            "version": VERSION,
+            "role": self.role,
+            "architecture": self.architecture,
+            "preprocessing": asdict(self.preprocessing),
+            "classes": self.classes and {"names": list(self.classes), "numbered": self.classes.numbered},
+            "noise": self.noise,
+            "tile": self.tile,
+            "beta": self.beta,
+        }
+        return json.dumps(fields)
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> "Header":
+        """The header that a file of the present format holds."""
+        classes = fields["classes"]
+        return cls(
+            role=fields["role"],
+            architecture=fields["architecture"],
+            preprocessing=Steps(**fields["preprocessing"]),
+            classes=classes and Classes(classes["names"], numbered=classes["numbered"]),
+            noise=fields["noise"],
+            tile=fields["tile"],
+            beta=fields["beta"],
+        )
+
+    def new_module(self, pretrained: bool = False) -> nn.Module:
+        """The network, with random weights or with those that timm publishes."""
+        steps = self.preprocessing
+        bands = len(steps.mean)
+        if self.role == "vae":
+            return BetaVAE(self.architecture, bands, self.tile)
+        class_count = len(self.classes or ())
+        return architectures.classifier(self.architecture, bands, class_count, steps.size, pretrained)
+
+    def model_of(self, module: nn.Module, trained_on: np.ndarray, options: Settings) -> Model:
+        """The trained `module` as a model, with `options` over the header's settings."""
+        own = {"classes": self.classes} | asdict(self.preprocessing)
+        model = Model(module.eval(), **overridden(own, options))
+        model.role = self.role
+        model.trained_on = trained_on
+        model.trained_noise = self.noise
+        return model
+
+
+def _to_format_2(fields: dict[str, Any]) -> dict[str, Any]:
+    # Format 1 was trained without reading scale and offset tags, and keeps those units.
+    preprocessing = fields["preprocessing"] | {"use_tags": False}
+    classes = {"names": fields["classes"], "numbered": fields["numbered"]} if "classes" in fields else None
+    absent = {"noise": None, "tile": 0, "beta": None}
+    return absent | fields | {"preprocessing": preprocessing, "classes": classes}
+
+
+def load_weights(path: Path, options: Settings) -> Model:
+    """The model in a file of this or an earlier format.
+
+    Raises:
+        CoversetError: the file is damaged, newer, or was not made by `train` or `train_vae`.
+    """
+    text, tensors = _read(path)
+    try:
+        fields = json.loads(text)
+        version = fields["version"]
+        if version <= VERSION:
+            header = Header.from_fields(_to_format_2(fields) if version == 1 else fields)
+            trained_on = tensors.pop(TRAINED_ON).numpy()
+            module = _with_tensors(header, tensors)
+    except (KeyError, TypeError, ValueError, RuntimeError, AssertionError) as error:
+        raise CoversetError(
+            f"{path} is damaged ({first_line(error)}). Copy it again, or train anew."
+        ) from None
+    if version > VERSION:
+        raise CoversetError(f"{path} was written by a newer coverset. Upgrade coverset.")
+    return header.model_of(module, trained_on, options)
+
+
+def _read(path: Path) -> tuple[str, dict[str, torch.Tensor]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
-            header = (file.metadata() or {}).get("coverset")
-        tensors = safetensors.torch.load_file(path)
+            metadata = file.metadata() or {}
+        if HEADER_KEY in metadata:
+            return metadata[HEADER_KEY], safetensors.torch.load_file(path)
     except safetensors.SafetensorError as error:
         raise CoversetError(
             f"{path} is truncated, or is not a safetensors file ({error}). "
             f"For a checkpoint, write timm:ARCHITECTURE@{path}."
         ) from None
-    if header is None:
-        raise CoversetError(
-            f"{path} was not made by coverset train, so its architecture is unknown. "
-            f"Name that too, as timm:ARCHITECTURE@{path}."
-        )
-    try:
-        about = json.loads(header)
-        if about["version"] > VERSION:
-            raise CoversetError(f"{path} was written by a newer coverset. Upgrade coverset.")
-        trained_on = tensors.pop(_TRAINED_ON).numpy()
-        with torch.device("meta"):  # the file's tensors bound the memory, whatever its header claims
-            module = build(about)
-        module.load_state_dict(tensors, assign=True)
-        if any(buffer.is_meta for buffer in module.buffers()):  # computed at construction, and not saved
-            module = build(about)
-            module.load_state_dict(tensors)
-    except (KeyError, TypeError, RuntimeError, json.JSONDecodeError) as error:
-        raise CoversetError(
-            f"{path} is damaged ({str(error)[:100]}). Copy it again, or train anew."
-        ) from None
-    return assemble(module, about, trained_on, options)
-
-
-def build(about: dict[str, Any], pretrained: bool = False) -> torch.nn.Module:
-    """The network that a weights file's header describes."""
-    steps = about["preprocessing"]
-    if about["role"] == "vae":
-        return architectures.BetaVAE(about["architecture"], len(steps["mean"]), about["tile"])
-    return architectures.classifier(
-        about["architecture"], len(steps["mean"]), len(about["classes"]), steps["size"], pretrained
+    raise CoversetError(
+        f"{path} was not made by coverset train, so its architecture is unknown. "
+        f"Name that too, as timm:ARCHITECTURE@{path}."
     )
 
 
-def assemble(
-    module: torch.nn.Module, about: dict[str, Any], trained_on: Any, options: dict[str, Any]
-) -> Model:
-    classes = Classes(about["classes"], numbered=about["numbered"]) if "classes" in about else None
-    model = Model(module.eval(), **{"classes": classes} | about["preprocessing"] | options)
-    model.role, model.trained_on = about["role"], trained_on
-    model.trained_noise = about.get("noise")
-    return model
-
-
-def save_weights(model: Model, about: dict[str, Any], path: PathLike) -> None:
-    tensors = {name: tensor.contiguous() for name, tensor in model.module.state_dict().items()}
-    tensors[_TRAINED_ON] = torch.from_numpy(model.trained_on)
-    header = json.dumps({"version": VERSION, **about})
-    with replacing(path) as partial:
-        partial.write_bytes(safetensors.torch.save(tensors, {"coverset": header}))
-    model.source = str(Path(path).expanduser().resolve())
+def _with_tensors(header: Header, tensors: dict[str, torch.Tensor]) -> nn.Module:
+    with torch.device("meta"):  # the file's tensors bound the memory, whatever its header claims
+        module = header.new_module()
+    module.load_state_dict(tensors, assign=True)
+    if any(buffer.is_meta for buffer in module.buffers()):  # computed at construction, and not saved
+        module = header.new_module()
+        module.load_state_dict(tensors)
+    return module

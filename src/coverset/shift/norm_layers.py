@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,7 +23,9 @@ from coverset.models.runner import logits_of
 _EARLY_SHARE = 0.7
 ALIGNED_IMAGES = 128
 # Tent's settings (Wang et al. 2021).
-_TENT_IMAGES, _TENT_BATCH, _TENT_RATE = 1024, 64, 2.5e-4
+_TENT_IMAGES = 1024
+_TENT_BATCH = 64
+_TENT_RATE = 2.5e-4
 
 
 def read_sample(model: Model, reader: Reader, most: int) -> list[torch.Tensor]:
@@ -38,67 +41,81 @@ def _batch(model: Model, images: Sequence[torch.Tensor]) -> torch.Tensor:
     return batch.contiguous(memory_format=torch.channels_last)
 
 
+def _autocast(model: Model) -> torch.autocast:
+    return torch.autocast(model.device.type, torch.bfloat16, enabled=model.precision == "bfloat16")
+
+
+class _Correction(NamedTuple):
+    """Each channel is multiplied by its `gain`, and then gets its `offset`."""
+
+    gain: torch.Tensor
+    offset: torch.Tensor
+
+
 class _Aligned(nn.Module):
     """A module behind a correction of each band, and before one of each output."""
 
-    def __init__(self, module: nn.Module, stretch: torch.Tensor, shift: torch.Tensor) -> None:
+    def __init__(self, module: nn.Module, correction: _Correction) -> None:
         super().__init__()
         self.module = module
-        self.stretch, self.shift = (nn.Buffer(each.view(1, -1, 1, 1)) for each in (stretch, shift))
-        self.bias = nn.Buffer(shift.new_zeros(()))
+        self.gain = nn.Buffer(correction.gain.view(1, -1, 1, 1))
+        self.offset = nn.Buffer(correction.offset.view(1, -1, 1, 1))
+        self.bias = nn.Buffer(correction.offset.new_zeros(()))
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return logits_of(self.module(images * self.stretch + self.shift)) + self.bias
+        return logits_of(self.module(images * self.gain + self.offset)) + self.bias
 
 
-def _batch_norms(module: nn.Module) -> list[Any]:
-    return [
-        each
-        for each in module.modules()
-        if isinstance(each, nn.BatchNorm2d) and each.running_mean is not None
-    ]
+def _batch_norms(module: nn.Module) -> list[nn.BatchNorm2d]:
+    norms = [layer for layer in module.modules() if isinstance(layer, nn.BatchNorm2d)]
+    return [layer for layer in norms if layer.running_mean is not None]
 
 
-def _visit(
-    model: Model, module: nn.Module, batch: torch.Tensor, visit: Callable[[int, Any, torch.Tensor], Any]
+def _mean_output(
+    model: Model, module: nn.Module, batch: torch.Tensor, visit: Callable[[int, Any, torch.Tensor], None]
 ) -> torch.Tensor:
-    """The mean output of `module`. `visit` is called before each early batch norm, with its number and input."""
+    """Run `module`. `visit` is called before each early batch norm, with its number, itself and its input."""
+
+    def before(number: int, layer: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
+        visit(number, layer, inputs[0])
+
     layers = _batch_norms(module)
-    hooks = [
-        layer.register_forward_pre_hook(lambda layer, given, number=number: visit(number, layer, given[0]))
-        for number, layer in enumerate(layers[: round(_EARLY_SHARE * len(layers))])
-    ]
-    with (
-        torch.no_grad(),
-        torch.autocast(model.device.type, torch.bfloat16, enabled=model.precision == "bfloat16"),
-    ):
+    early = layers[: round(_EARLY_SHARE * len(layers))]
+    hooks = [layer.register_forward_pre_hook(partial(before, number)) for number, layer in enumerate(early)]
+    with torch.no_grad(), _autocast(model):
         outputs = logits_of(module(batch))
     for hook in hooks:
         hook.remove()
     return outputs.mean(dim=0)
 
 
-def _moments(given: torch.Tensor) -> torch.Tensor:
-    """Each channel's mean and spread (2, channels)."""
-    values = given.movedim(1, -1).flatten(0, -2)
+def _moments(features: torch.Tensor) -> torch.Tensor:
+    """Each channel's mean and standard deviation (2, channels)."""
+    values = features.movedim(1, -1).flatten(0, -2)
     values = values[:: 1 + 2 * (len(values) // 40_000)].float()
     return torch.stack([values.mean(dim=0), (values.var(dim=0, correction=0) + 1e-5).sqrt()])
 
 
-def _correction(given: torch.Tensor, usual: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
-    """The stretch and shift that give each channel its usual moments."""
-    (mean, spread), (usual_mean, usual_spread) = _moments(given), torch.tensor(usual).to(given.device)
-    stretch = (usual_spread / spread).clamp(0.1, 10)  # a silent channel must not be amplified without limit
-    return stretch, usual_mean - stretch * mean
+def _correction(features: torch.Tensor, reference: np.ndarray) -> _Correction:
+    """What gives each channel the `reference` moments."""
+    mean, std = _moments(features)
+    reference_mean, reference_std = torch.tensor(reference).to(features.device)
+    gain = (reference_std / std).clamp(0.1, 10)  # a silent channel must not be amplified without limit
+    return _Correction(gain, reference_mean - gain * mean)
 
 
 def norm_statistics(model: Model, images: Sequence[torch.Tensor]) -> list[np.ndarray]:
     """What `align` restores: the mean output, the input's moments, and those at each early batch norm."""
-    batch, found = _batch(model, images[: 2 * ALIGNED_IMAGES]), {}
+    batch = _batch(model, images[: 2 * ALIGNED_IMAGES])
     module = copy.deepcopy(model.module).to(model.device)
-    mean = _visit(model, module, batch, lambda number, _, given: found.update({number: _moments(given)}))
-    layers = (found.get(number, mean[:0]) for number in range(len(_batch_norms(module))))
-    return [each.cpu().numpy() for each in (mean, _moments(batch), *layers)]
+    moments: dict[int, torch.Tensor] = {}
+
+    def measure(number: int, _: nn.Module, features: torch.Tensor) -> None:
+        moments[number] = _moments(features)
+
+    mean_output = _mean_output(model, module, batch, measure)
+    of_layers = [moments.get(number, mean_output[:0]) for number in range(len(_batch_norms(module)))]
+    return [each.cpu().numpy() for each in (mean_output, _moments(batch), *of_layers)]
 
 
 def align(model: Model, images: Sequence[torch.Tensor], reference: Sequence[np.ndarray]) -> Model:
@@ -106,52 +123,63 @@ def align(model: Model, images: Sequence[torch.Tensor], reference: Sequence[np.n
 
     Layer norms keep no statistics of the data, so a model without batch norm has its mean logits restored.
     """
-    usual_output, usual_input, *usual = reference
+    reference_output, reference_input, *reference_layers = reference
     batch = _batch(model, images[:ALIGNED_IMAGES])
-    module = _Aligned(copy.deepcopy(model.module).to(model.device), *_correction(batch, usual_input))
+    module = _Aligned(copy.deepcopy(model.module).to(model.device), _correction(batch, reference_input))
 
-    def correct(number: int, layer: Any, given: torch.Tensor) -> None:
-        stretch, shift = _correction(given, usual[number])
-        layer.running_mean = (layer.running_mean - shift) / stretch
-        layer.running_var = (layer.running_var + layer.eps) / stretch**2 - layer.eps
+    def correct(number: int, layer: Any, features: torch.Tensor) -> None:
+        gain, offset = _correction(features, reference_layers[number])
+        layer.running_mean = (layer.running_mean - offset) / gain
+        layer.running_var = (layer.running_var + layer.eps) / gain**2 - layer.eps
 
-    mean = _visit(model, module, batch, correct)
-    if not usual and not is_probability(usual_output[None])[0]:
-        module.bias.data = (torch.tensor(usual_output).to(mean.device) - mean).nan_to_num(0, 0, 0)
+    mean_output = _mean_output(model, module, batch, correct)
+    if not reference_layers and not is_probability(reference_output[None])[0]:
+        gap = torch.tensor(reference_output).to(mean_output.device) - mean_output
+        module.bias.data = gap.nan_to_num(0, 0, 0)
     return model.tuned(module, "statistics")
 
 
 def minimise_entropy(model: Network, images: Any, *, image_bands: Any = None) -> Model:
-    """A copy of `model` whose norm layers have made one pass of entropy minimisation over up to 1,024 images.
+    """Make one pass of entropy minimisation over up to 1,024 images, on a copy of the model's norm layers.
 
-    Its outputs are for `adapt(method="eacp")`. `model` is not changed.
+    Args:
+        model: a torch model. It is not changed.
+        images: the new images, in any form that `infer` takes.
+        image_bands: as for `infer`.
+
+    Returns:
+        The fitted copy. Its outputs are for `adapt(method="eacp")`.
+
+    Raises:
+        CoversetError: fewer than two images can be read, or the model has no norm layer with weights.
     """
-    model, source = check_model(model).in_torch(), open_source(images, image_bands=image_bands)
+    model = check_model(model).in_torch()
+    source = open_source(images, image_bands=image_bands)
     sample = read_sample(model, reader_for(model, source), _TENT_IMAGES)
     if len(sample) < 2:
         raise CoversetError("Minimising entropy needs at least two images that can be read.")
-    module = copy.deepcopy(model.module).to(model.device).requires_grad_(False)
-    kinds = (nn.BatchNorm2d, nn.LayerNorm, nn.GroupNorm)
-    if not (
-        layers := [
-            layer for layer in module.modules() if isinstance(layer, kinds) and layer.weight is not None
-        ]
-    ):
-        raise CoversetError("The model has no norm layer with weights, so there is nothing in it to adapt.")
-    for layer in layers:
-        layer.requires_grad_()
-        if isinstance(layer, nn.BatchNorm2d):  # take the statistics from these images alone
-            layer.train().reset_running_stats()
-            layer.momentum = None
-    optimiser = torch.optim.SGD([p for p in module.parameters() if p.requires_grad], _TENT_RATE, momentum=0.9)
+    module = copy.deepcopy(model.module).to(model.device)
+    optimiser = torch.optim.SGD(_unfreeze_norms_only(module), _TENT_RATE, momentum=0.9)
     for rows in np.array_split(np.arange(len(sample)), max(1, len(sample) // _TENT_BATCH)):
-        with (
-            torch.enable_grad(),
-            torch.autocast(model.device.type, torch.bfloat16, enabled=model.precision == "bfloat16"),
-        ):
+        with torch.enable_grad(), _autocast(model):
             logits = logits_of(module(_batch(model, [sample[row] for row in rows])))
             loss = torch.distributions.Categorical(logits=logits).entropy().mean()
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
     return model.tuned(module, "entropy")
+
+
+def _unfreeze_norms_only(module: nn.Module) -> list[nn.Parameter]:
+    """The norm layers' parameters, which alone then have gradients."""
+    kinds = (nn.BatchNorm2d, nn.LayerNorm, nn.GroupNorm)
+    layers = [layer for layer in module.modules() if isinstance(layer, kinds) and layer.weight is not None]
+    if not layers:
+        raise CoversetError("The model has no norm layer with weights, so there is nothing in it to adapt.")
+    module.requires_grad_(False)
+    for layer in layers:
+        layer.requires_grad_()
+        if isinstance(layer, nn.BatchNorm2d):  # take the statistics from these images alone
+            layer.train().reset_running_stats()
+            layer.momentum = None
+    return [parameter for parameter in module.parameters() if parameter.requires_grad]

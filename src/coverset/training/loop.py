@@ -4,105 +4,125 @@ import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import asdict
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import nn
 
 from coverset.core.errors import CoversetError, check_count, check_positive
-from coverset.core.paths import PathLike, check_writable
 from coverset.execution.loop import progress_bar
-from coverset.models import weights
 from coverset.models.devices import has_bf16
-from coverset.models.model import Model
+from coverset.models.weights import Header
 from coverset.training.images import TrainingSet
 
+# Gets the number of an epoch, from 1, and its mean loss.
 Report = Callable[[int, float], None]
+# The network's input (n, bands, h, w) for the images at some positions.
+MakeBatch = Callable[[np.ndarray], torch.Tensor]
+# The loss of a network on such a batch, given the images' positions too.
+Loss = Callable[[Any, torch.Tensor, np.ndarray], torch.Tensor]
+
+_WARM_UP_SHARE = 0.1
 
 
-def check_schedule(
-    output: PathLike | None, epochs: int, batch_size: int, learning_rate: float | None, seed: int
-) -> None:
-    check_count("epochs", epochs)
-    check_count("The batch size", batch_size, least=2)
-    if learning_rate is not None:
-        check_positive("The learning rate", learning_rate)
-    check_count("seed", seed, least=0)
-    if output is not None:
-        check_writable(output)
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """How long and how fast to train. With `decay` the rate warms up and then follows a cosine."""
+
+    epochs: int
+    batch_size: int
+    learning_rate: float | None
+    decay: bool
+    seed: int
+
+    def __post_init__(self) -> None:
+        check_count("epochs", self.epochs)
+        check_count("The batch size", self.batch_size, least=2)
+        if self.learning_rate is not None:
+            check_positive("The learning rate", self.learning_rate)
+        check_count("seed", self.seed, least=0)
+
+    def rate_factor(self, step: int, steps: int) -> float:
+        if not self.decay:
+            return 1
+        return min(1, (step + 1) / (_WARM_UP_SHARE * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
 
 
-def augmented(stack: torch.Tensor, augment: str, generator: torch.Generator) -> torch.Tensor:
-    turns: list[Callable[[torch.Tensor], torch.Tensor]] = [lambda x: x.flip(3)] if augment != "none" else []
-    if augment == "overhead":
-        turns += [lambda x: x.flip(2)] + [lambda x: x.mT] * (stack.shape[2] == stack.shape[3])
-    for turn in turns:
-        chosen = torch.rand(len(stack), generator=generator, device=stack.device) < 0.5
-        stack[chosen] = turn(stack[chosen])
-    return stack
+class Fitted(NamedTuple):
+    """A trained network in evaluation mode, and the mean loss of each epoch."""
 
-
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch's own generators, and give the caller's state back afterwards."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
-        torch.manual_seed(seed)
-        yield
+    module: nn.Module
+    losses: tuple[float, ...]
 
 
 def fit(
+    header: Header,
     data: TrainingSet,
-    about: dict[str, Any],
-    make_batch: Callable[[np.ndarray], tuple[torch.Tensor, ...]],
-    loss_of: Callable[..., torch.Tensor],
-    schedule: tuple[int, int, float | None, bool],
-    output: PathLike | None,
-    seed: int,
+    make_batch: MakeBatch,
+    loss_of: Loss,
+    schedule: Schedule,
     report: Report | None,
-) -> Model:
-    """The training loop: AdamW, with a warm-up and a cosine decay unless the rate is to be constant."""
-    epochs, batch_size, learning_rate, decay = schedule
-    if len(data.rows) < 2:
-        raise CoversetError("Training needs at least two images.")
-    about["preprocessing"] = asdict(data.steps)
-    device, rng = data.device, np.random.default_rng([seed, 1])
+) -> Fitted:
+    """Train the network that `header` describes, with AdamW."""
+    device = data.device
+    rng = np.random.default_rng([schedule.seed, 1])
     # Batches of nearly equal size: a last batch of one image would break batch norm.
-    per_epoch = max(1, len(data.rows) // batch_size)
-    steps = epochs * per_epoch
-
-    def rate(step: int) -> float:
-        return min(1, (step + 1) / (0.1 * steps)) * (1 + math.cos(math.pi * step / steps)) / 2 if decay else 1
-
-    with _seeded(seed, device), progress_bar("Training", steps) as advance, ThreadPoolExecutor(1) as ahead:
-        module: Any = weights.build(about, pretrained=True)
+    batch_count = max(1, len(data.rows) // schedule.batch_size)
+    steps = schedule.epochs * batch_count
+    losses = []
+    with _seeded(schedule.seed, device), progress_bar("Training", steps) as advance:
+        module: Any = header.new_module(pretrained=True)
         module.to(device, memory_format=torch.channels_last).train()
-        if learning_rate is None:
-            has_norm = any(isinstance(layer, torch.nn.BatchNorm2d) for layer in module.modules())
-            learning_rate = 3e-3 if has_norm else 1e-4
+        learning_rate = schedule.learning_rate or _default_rate(module)
         optimiser = torch.optim.AdamW(module.parameters(), learning_rate, fused=device.type != "mps")
-        scheduler = torch.optim.lr_scheduler.LambdaLR(optimiser, rate)
-        for epoch in range(1, epochs + 1):
-            batches, total = np.array_split(rng.permutation(data.rows), per_epoch), 0.0
-            coming = ahead.submit(make_batch, batches[0])
-            for following in [*batches[1:], None]:
-                batch, *rest = (tensor.to(device) for tensor in coming.result())
-                if following is not None:
-                    coming = ahead.submit(make_batch, following)
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimiser, partial(schedule.rate_factor, steps=steps))
+        for epoch in range(1, schedule.epochs + 1):
+            total = 0.0
+            parts = np.array_split(rng.permutation(data.rows), batch_count)
+            for rows, batch in zip(parts, _one_ahead(make_batch, parts), strict=True):
                 with torch.autocast(device.type, torch.bfloat16, enabled=has_bf16(device)):
-                    loss = loss_of(module, batch.contiguous(memory_format=torch.channels_last), *rest)
+                    loss = loss_of(module, batch.contiguous(memory_format=torch.channels_last), rows)
                 optimiser.zero_grad()
                 loss.backward()
                 optimiser.step()
                 scheduler.step()
                 total += loss.item()
                 if not math.isfinite(total):
-                    raise CoversetError(f"Training diverged in epoch {epoch}. Use a lower learning rate.")
+                    raise CoversetError(f"Training diverged in epoch {epoch}. Use a lower `learning_rate=`.")
                 advance(1)
+            losses.append(total / batch_count)
             if report:
-                report(epoch, total / per_epoch)
-    model = weights.assemble(module, about, np.unique(data.digests), {"device": device})
-    model.skipped = data.skipped
-    if output is not None:
-        weights.save_weights(model, about, output)
-    return model
+                report(epoch, losses[-1])
+    optimiser.zero_grad()
+    return Fitted(module.eval(), tuple(losses))
+
+
+def _default_rate(module: nn.Module) -> float:
+    has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules())
+    return 3e-3 if has_batch_norm else 1e-4
+
+
+def _one_ahead(make_batch: MakeBatch, parts: list[np.ndarray]) -> Iterator[torch.Tensor]:
+    """The batches in order. Each is made while the network works on the one before."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(make_batch, parts[0])
+        for rows in parts[1:]:
+            ready = coming.result()
+            coming = pool.submit(make_batch, rows)
+            yield ready
+        yield coming.result()
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the generators that torch's layers draw from, and give the caller's state back afterwards."""
+    gpus = range(torch.cuda.device_count()) if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus), torch.enable_grad():
+        if device.type == "cpu":
+            torch.default_generator.manual_seed(seed)
+        else:
+            torch.manual_seed(seed)
+        yield
