@@ -17,6 +17,8 @@ PRESETS = {
 }
 # Other sensors number their colours differently, so these hold only beside Sentinel-2's own B8A.
 _SENTINEL_COLOURS = {"red": "b4", "green": "b3", "blue": "b2", "nir": "b8"}
+# The usual colours of these bands. That confirms or contradicts an order, but is too little to change one.
+_USUAL_COLOURS = {"b04": "red", "b03": "green", "b02": "blue"}
 
 
 @lru_cache(maxsize=4096)
@@ -31,6 +33,8 @@ def band_names(names: str | Iterable[str] | None) -> tuple[str, ...] | None:
         return None
     if isinstance(names, str):
         names = PRESETS.get(names.casefold()) or names.split(",")
+    if not isinstance(names, Iterable):
+        raise CoversetError(f"Bands must be a list of names, or one of {listing(PRESETS)}, not {names!r}.")
     names = tuple(str(name).strip() for name in names)
     if len({_folded(name) for name in names} - {""}) < len(names) or not names:
         raise CoversetError(f"Band names must differ and none may be blank, but they are {list(names)}.")
@@ -38,11 +42,59 @@ def band_names(names: str | Iterable[str] | None) -> tuple[str, ...] | None:
 
 
 def find_band(name: str, names: Sequence[str]) -> int | None:
+    """The position of the band called `name`. Letter case and leading zeros do not count."""
     folded = [_folded(other) for other in names]
     key = _folded(name)
     if key not in folded and "b8a" in folded:
         key = _SENTINEL_COLOURS.get(key, key)
     return folded.index(key) if key in folded else None
+
+
+@lru_cache(maxsize=256)
+def match_bands(
+    wanted: tuple[str, ...], own: tuple[str, ...], loosely: bool = False
+) -> tuple[int, ...] | None:
+    """The position among `own` of each `wanted` band, or None if they cannot be matched.
+
+    A blank stands for a band without a name. Unless all are found by name, the bands keep their order, and only
+    if no name speaks against it. `loosely` is for colour tags, which a file has whatever its bands show.
+
+    >>> match_bands(("red", "green"), ("B", "G", "R")), match_bands(("VV", "VH"), ("", ""))
+    ((2, 1), (0, 1))
+    >>> match_bands(("nir", "red", "green"), RGB, loosely=True) is None
+    True
+    """
+    found = [find_band(name, own) for name in wanted if name]
+    places = tuple(place for place in found if place is not None)
+    if len(places) == len(wanted):
+        return places
+    if len(own) == len(wanted) and all(_may_be(wanted, own, place, loosely) for place in range(len(own))):
+        return tuple(range(len(own)))
+    return None
+
+
+def _may_be(wanted: tuple[str, ...], own: tuple[str, ...], place: int, loosely: bool) -> bool:
+    colours = [_colour(name) for name in wanted]
+    ours = colours[place]
+    theirs = _colour(own[place])
+    if not theirs or ours == theirs:
+        return True
+    if theirs in colours:
+        return False
+    return not ours or (loosely and ours not in _SENTINEL_COLOURS)
+
+
+def _colour(name: str) -> str:
+    return _USUAL_COLOURS.get(name.casefold()) or _folded(name)
+
+
+def in_colours(names: Sequence[str]) -> bool:
+    """Whether the bands are called red, green or blue, and nothing else."""
+    return all(_folded(name) in RGB for name in names)
+
+
+def band_listing(names: Sequence[str]) -> str:
+    return listing((name or "unnamed" for name in names), 16)
 
 
 def band_indices(chosen: Sequence[str | int] | None, names: Sequence[str] | None, count: int) -> list[int]:

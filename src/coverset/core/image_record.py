@@ -1,8 +1,21 @@
 """What some images were like, so that a calibration is applied only to images of that kind."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from coverset.core.errors import CoversetError
+from coverset.core.bands import band_listing, match_bands
+from coverset.core.errors import CoversetError, rounded
+
+# "8-bit" values are divided by 255. "counts" are any other whole numbers.
+Depth = Literal["8-bit", "counts", "floats"]
+# What became of scale and offset tags. "none" is also for tags that say what the settings say.
+TagUse = Literal["none", "applied", "ignored"]
+
+# Values that are this many times larger than the usual ones are in other units.
+OTHER_UNITS = 20
+# Reprojection changes a pixel's side by less than this factor, and another sensor by more.
+_RESOLUTION_TOLERANCE = 1.3
+_SIZE_TOLERANCE = 1.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,24 +25,121 @@ class ImageRecord:
     Attributes:
         value_range: their least and greatest value, in the model's units.
         size: their commonest height and width in pixels.
+        tiled: whether most of them have about that size.
+        resolution: the finest and the coarsest side of a pixel on the ground, in metres.
+        bands: the names of their bands, in the order in which the model got them. A blank has no name.
+        depth: how their values were stored.
+        scale_given: whether the files' tags or the caller said what to divide these very images by.
+        tags: what became of their scale and offset tags. Files of format 1 do not say, and never applied any.
     """
 
     value_range: tuple[float, float] | None = None
     size: tuple[int, int] | None = None
+    tiled: bool = False
+    resolution: tuple[float, float] | None = None
+    bands: tuple[str, ...] | None = None
+    depth: Depth | None = None
+    scale_given: bool = False
+    tags: TagUse | None = None
+
+    @property
+    def in_stored_units(self) -> bool:
+        """Whether these images were read without their tags, so that others must be too."""
+        return self.tags in (None, "ignored")
 
     def check_like(self, new: "ImageRecord") -> None:
         """Refuse `new` images that a calibration on these cannot judge."""
+        self._check_tags(new)
         if self.value_range and new.value_range:
             check_same_units(self.value_range, new.value_range, "the calibration images held")
+        self._check_depth(new)
+        self._check_bands(new)
+        if new.resolution:
+            self.check_resolution(*new.resolution)
+        if new.resolution and new.size:
+            self.check_size(new.size)
+
+    def check_resolution(self, *resolutions: float) -> None:
+        if self.resolution is None:
+            return
+        finest, coarsest = self.resolution
+        for metres in resolutions:
+            if not finest / _RESOLUTION_TOLERANCE <= metres <= coarsest * _RESOLUTION_TOLERANCE:
+                ours = " to ".join(dict.fromkeys(rounded(each, 2) for each in self.resolution))
+                raise CoversetError(
+                    f"The resolution is {rounded(metres, 2)} m, but the calibration images had {ours} m. "
+                    "Resample the images, or calibrate at their resolution."
+                )
+
+    def takes_size(self, size: tuple[int, int]) -> bool:
+        """Whether a georeferenced tile of this size shows as much ground as these did."""
+        return not (self.resolution and self.tiled and self.size) or is_about(size, self.size)
+
+    def check_size(self, size: tuple[int, int]) -> None:
+        if self.size and not self.takes_size(size):
+            raise CoversetError(
+                f"The tiles are {size[0]} x {size[1]} pixels, but the calibration's were {self.size[0]} x "
+                f"{self.size[1]}. Cut them to that size, read a larger raster as a scene with that `window=`, "
+                "or calibrate on tiles of this size."
+            )
+
+    def _check_depth(self, new: "ImageRecord") -> None:
+        if {self.depth, new.depth} != {"8-bit", "counts"} or new.scale_given:
+            return
+        if new.depth == "8-bit":
+            raise CoversetError(
+                "The images have 8 bits, but the calibration images were deeper. Give images like those or, "
+                "if these are in the same units once they are divided by 255, say so with `scale=255`."
+            )
+        raise CoversetError(
+            "The calibration images had 8 bits, but these are deeper. Give the value of white as `scale=`."
+        )
+
+    def _check_tags(self, new: "ImageRecord") -> None:
+        if new.tags == "applied" and self.in_stored_units:
+            raise CoversetError(
+                "The images' scale and offset tags were applied, but the calibration was made on stored values. "
+                "Load the model with `use_tags=False`, or calibrate again."
+            )
+        if new.tags == "ignored" and self.tags == "applied":
+            raise CoversetError(
+                "The images' scale and offset tags were ignored, but those of the calibration images were "
+                "applied. Load the model with `use_tags=True`."
+            )
+
+    def _check_bands(self, new: "ImageRecord") -> None:
+        if self.bands and new.bands and not in_same_order(self.bands, new.bands):
+            raise CoversetError(
+                f"The model got the bands {band_listing(new.bands)}, but at calibration it got "
+                f"{band_listing(self.bands)}. Give the model its `bands=`, so that they are matched by name. "
+                "If only the names differ, give the calibration's as `image_bands=`."
+            )
+
+
+def in_same_order(bands: tuple[str, ...], others: tuple[str, ...]) -> bool:
+    return match_bands(bands, others) == tuple(range(len(others)))
+
+
+def is_about(size: tuple[int, int], other: tuple[int, int]) -> bool:
+    return all(max(sides) <= _SIZE_TOLERANCE * min(sides) for sides in zip(size, other, strict=True))
+
+
+def extent_of(value_range: tuple[float, ...]) -> float:
+    return max(map(abs, value_range))
+
+
+def is_too_faint(seen: float, usual: float) -> bool:
+    """Whether values up to `seen` are more than dark, beside values up to `usual`."""
+    return 0 < seen < usual / 1000 or (usual > 40 and 0 < seen <= 2)
 
 
 def check_same_units(expected: tuple[float, float], found: tuple[float, float], what: str) -> None:
     """Refuse pixel values on another scale, such as 16-bit counts for 0..1. Mere darkness passes."""
-    usual = max(map(abs, expected))
-    seen = max(map(abs, found))
-    if seen > 20 * usual > 0 or 0 < seen < usual / 1000 or (usual > 40 and 0 < seen <= 2):
+    usual = extent_of(expected)
+    seen = extent_of(found)
+    if seen > OTHER_UNITS * usual > 0 or is_too_faint(seen, usual):
         raise CoversetError(
             f"The images hold values from {found[0]:.4g} to {found[1]:.4g}, but {what} "
-            f"{expected[0]:.4g} to {expected[1]:.4g}. Convert them, or give the number to divide them by "
-            "as the scale."
+            f"{expected[0]:.4g} to {expected[1]:.4g}. Give the number to divide them by as `scale=`, or a "
+            "value that stands for no data as `nodata=`."
         )

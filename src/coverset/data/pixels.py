@@ -1,24 +1,32 @@
 """Rasters with a band of probabilities for each class, as a segmentation model writes them."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import rasterio
+from rasterio.errors import RasterioError
+from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from coverset.core.classes import Classes
 from coverset.core.conform import as_outputs
-from coverset.core.errors import CoversetError, check_count
+from coverset.core.errors import CoversetError, check_choice, check_count, naming
 from coverset.core.outputs import Outputs
 from coverset.core.paths import PathLike
 from coverset.core.provenance import Assumption
-from coverset.data.pictures import RasterBands
-from coverset.data.scenes import CACHE_BYTES, open_scene
+from coverset.data.label_rasters import category_names, encode_codes
+from coverset.data.pictures import Wanted, either, is_nodata
+from coverset.data.pixel_values import PixelValues
+from coverset.data.raster_bands import RasterBands
+from coverset.data.rasters import limited_cache
+from coverset.data.scenes import open_scene
+from coverset.data.source import check_nodata
 
-_BLOCK, _BLOCK_VALUES = 256, 1 << 23
-_PIXEL_VALUES = 1 << 25
+_BLOCK_SIDE = 256
+_BLOCK_VALUES = 1 << 23
+_SAMPLE_VALUES = 1 << 25
 _PIXELS = Assumption(
     "Here an image is a pixel: the labelled pixels must be a random sample of those that are mapped, which "
     "pixels from a few polygons are not. Neighbouring pixels fail together, so the rate holds for a pixel "
@@ -26,77 +34,206 @@ _PIXELS = Assumption(
 )
 
 
-def pixel_blocks(raster: Any) -> Iterator[tuple[Window, np.ndarray, np.ndarray]]:
-    """Each block's window, the flat places of its valid pixels, and their values (n, bands)."""
-    rasterio.env.set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES)
-    width = _BLOCK * max(1, _BLOCK_VALUES // (_BLOCK * _BLOCK * raster.count))
-    height = min(_BLOCK, max(1, 4 * _BLOCK_VALUES // (width * raster.count)))
+class PixelBlock(NamedTuple):
+    """A `window` of a raster, the flat `places` in it of its valid pixels, and their `outputs`."""
+
+    window: Window
+    places: np.ndarray
+    outputs: Outputs
+
+
+def pixel_blocks(
+    raster: DatasetReader, *, classes: Any = None, kind: str | None = None, nodata: float | None = None
+) -> Iterator[PixelBlock]:
+    """The raster's pixels, block by block. See `read_pixels` for the options.
+
+    `kind` must be the user's word on this raster, and never a calibration's: it lets an image pass for outputs.
+    """
+    if kind is not None:
+        check_choice("kind of outputs", kind, ("logits", "probabilities"))
+    check_nodata(nodata)
+    known = None if classes is None else Classes.of(classes)
+    with _reading(raster):
+        bands = _class_bands(raster, known)
+        converter = PixelValues(bands.dtype, bands.tags, kind)
+        names = _own_classes(bands, known)
+    for window in _windows(raster):
+        with _reading(raster):
+            places, values = _valid_pixels(bands, converter, window, nodata)
+            outputs = Outputs(converter.convert(values), kind=converter.kind, classes=names)
+            outputs = outputs if known is None or names.aliases else as_outputs(outputs, known)
+        yield PixelBlock(window, places, outputs)
+
+
+def class_names(raster: DatasetReader, classes: Classes | None = None) -> tuple[str, ...]:
+    """The names that the raster's bands give their classes, or none. `classes` tell a fourth band from alpha."""
+    return _descriptions(_class_bands(raster, classes))
+
+
+@contextmanager
+def _reading(raster: DatasetReader) -> Iterator[None]:
+    with naming(raster.name), limited_cache:
+        try:
+            yield
+        except RasterioError as error:
+            raise CoversetError(f"it is damaged or cut short ({error.__cause__ or error}).") from None
+
+
+def _class_bands(raster: DatasetReader, classes: Classes | None) -> RasterBands:
+    return RasterBands(raster, Wanted(len(classes) if classes else raster.count))
+
+
+def _descriptions(bands: RasterBands) -> tuple[str, ...]:
+    names = tuple(bands.descriptions)
+    return names if len(names) > 1 and all(names) else ()
+
+
+def _own_classes(bands: RasterBands, known: Classes | None) -> Classes:
+    """The bands' classes. Codes that are given for bands with names keep those names, for later rasters."""
+    names = _descriptions(bands)
+    codes = known and known.numbered and known.named and not known.aliases and len(known) == len(names)
+    if known and codes and not any(code in name for code in known for name in names):
+        return Classes(known, [[name] for name in names], numbered=True)
+    return Classes(names)
+
+
+def _windows(raster: DatasetReader) -> Iterator[Window]:
+    width = _BLOCK_SIDE * max(1, _BLOCK_VALUES // (_BLOCK_SIDE**2 * raster.count))
+    height = min(_BLOCK_SIDE, max(1, 4 * _BLOCK_VALUES // (width * raster.count)))
     for top in range(0, raster.height, height):
         for left in range(0, raster.width, width):
-            window = Window(left, top, min(width, raster.width - left), min(height, raster.height - top))
-            block = raster.read(window=window, masked=raster.colorinterp[-1].name != "alpha")
-            values = np.ma.getdata(block).reshape(raster.count, -1).T
-            # With nodata = 0, one class of probability 0 does not make the pixel nodata.
-            missing = (
-                np.ma.getmaskarray(block).all(axis=0).ravel()
-                | np.isnan(values).any(axis=1)
-                | ~values.any(axis=1)
-            )
-            places = np.flatnonzero(~missing)
-            values = values[places].astype(np.float32)
-            if block.dtype.kind in "iu":  # percentages, or counts out of 255 or 10,000
-                if raster.count == 1 or values.min(initial=0) < 0:
-                    raise CoversetError(
-                        f"{raster.name} holds whole numbers that are not shares of classes. Save floats."
-                    )
-                values /= values.sum(axis=1, keepdims=True)
-            yield window, places, values
+            yield Window(left, top, min(width, raster.width - left), min(height, raster.height - top))
 
 
-def class_names(raster: Any) -> Any:
-    return (raster.count > 1 and RasterBands(raster, raster.count).names) or ()
+def _valid_pixels(
+    bands: RasterBands, converter: PixelValues, window: Window, nodata: float | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The flat places of the window's pixels that hold data, and their values (n, bands)."""
+    stored = bands.stored(window)
+    marked = either(bands.marked(stored, window), bands.transparent(stored, window))
+    if nodata is not None:
+        marked = either(marked, is_nodata(stored, nodata))
+    missing = np.zeros(stored.shape[1:], dtype=bool) if marked is None else _left_out(stored, marked)
+    if stored.dtype.kind == "f":
+        missing |= np.isnan(stored).any(axis=0)
+    if len(stored) > 1:
+        missing |= ~stored.any(axis=0)
+    places = np.flatnonzero(~missing)
+    return places, converter.in_units(stored.reshape(len(stored), -1).T[places])
 
 
-def read_pixels(probabilities: PathLike, labels: PathLike, *, classes: Any = None, seed: int = 0) -> Outputs:
+def _left_out(stored: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    """The pixels with nodata. A mark such as 0 or 255 may also be the share of an absent or a certain class."""
+    could_be_share = (stored == 0) | ((stored > 0) & (np.count_nonzero(stored, axis=0) == 1))
+    return marked.all(axis=0) | (marked & ~could_be_share).any(axis=0)
+
+
+class _Sample(NamedTuple):
+    """Labelled pixels, each with a random key. Those with the smallest keys are a random sample."""
+
+    keys: np.ndarray
+    values: np.ndarray
+    codes: np.ndarray
+
+    def rows(self, chosen: np.ndarray) -> "_Sample":
+        return _Sample(*(column[chosen] for column in self))
+
+    def joined(self, other: "_Sample") -> "_Sample":
+        return _Sample(*map(np.concatenate, zip(self, other, strict=True)))
+
+
+def read_pixels(
+    probabilities: PathLike,
+    labels: PathLike,
+    *,
+    classes: Any = None,
+    kind: str | None = None,
+    nodata: float | None = None,
+    seed: int = 0,
+) -> Outputs:
     """The labelled pixels of a raster with a band for each class, to calibrate or evaluate on.
 
-    `labels` has the same grid and holds class indices, or numbers that `classes` lists, and nodata where
-    there is no label. Past 33 million values, a random sample of the pixels is taken.
+    Args:
+        probabilities: a GeoTIFF or VRT. Its bands sum to 1, or to a total such as 100 or 255.
+        labels: one band on the same grid, with nodata where there is no label. It holds class indices, codes
+            that `classes` lists, or codes that its category names or attribute table name.
+        classes: the class names or codes. Bands that have names are matched to them by name.
+        kind: "logits", or "probabilities" that need not sum to one total.
+        nodata: a value that stands for no data in either raster.
+        seed: fixes the random sample of pixels that is taken past 33 million values.
+
+    Returns:
+        Labelled outputs, with a row for each pixel.
+
+    Raises:
+        CoversetError: the grids differ, the values are no probabilities, or a label is of no class.
     """
     check_count("seed", seed, least=0)
-    rng = np.random.default_rng(seed)
     with open_scene(probabilities) as raster, open_scene(labels) as truth:
-        same_place = raster.crs == truth.crs and np.allclose(
-            (~raster.transform * truth.transform)[:6], [1, 0, 0, 0, 1, 0], atol=1e-3
-        )
-        if truth.count != 1 or truth.shape != raster.shape or not same_place:
-            raise CoversetError(
-                f"{labels} must be one band on the same grid as {probabilities}. Reproject it first."
-            )
-        names, most = class_names(raster), _PIXEL_VALUES // max(raster.count, 32)
-        kept: tuple[np.ndarray, ...] = (
-            np.empty(0),
-            np.empty((0, raster.count), dtype=np.float32),
-            np.empty(0, dtype=truth.dtypes[0]),
-        )
-        cutoff = 1.0
-        for window, places, values in pixel_blocks(raster):
-            marks = truth.read(1, window=window, masked=True).ravel()[places]
-            keys = rng.random(len(places))
-            chosen = ~np.ma.getmaskarray(marks) & ~np.isnan(marks.data) & (keys < cutoff)
-            kept = tuple(
-                np.concatenate([old, new[chosen]])
-                for old, new in zip(kept, (keys, values, marks.data), strict=True)
-            )
-            if len(kept[0]) > most:
-                cutoff = np.partition(kept[0], most)[most]
-                kept = tuple(column[kept[0] < cutoff] for column in kept)
-    if not len(kept[0]):
+        with _reading(truth):
+            label_band = _label_band(truth, raster)
+            names = category_names(truth)
+        blocks = pixel_blocks(raster, classes=classes, kind=kind, nodata=nodata)
+        outputs, codes = _sample(blocks, label_band, nodata, np.random.default_rng(seed))
+    if not len(outputs):
         raise CoversetError(f"No pixel has both a label in {labels} and values in {probabilities}.")
-    outputs = as_outputs(Outputs(kept[1], classes=Classes(names if classes is None else ())), classes)
+    if nodata is not None and _is_a_class(nodata, names, outputs.classes):
+        raise CoversetError(
+            f"`nodata=` is {nodata:g}, which in {labels} is also a class. Give that raster's codes as `classes=`, "
+            "or set the nodata tag of the raster that it is meant for."
+        )
     try:
-        return replace(outputs, labels=outputs.classes.encode(kept[2], len(outputs)), assumption=_PIXELS)
+        return replace(outputs, labels=encode_codes(codes, names, outputs.classes), assumption=_PIXELS)
     except CoversetError as error:
         raise CoversetError(
-            f"{labels}: {error} Unlabelled pixels must have the raster's nodata value."
+            f"{labels}: {error} Unlabelled pixels must have the raster's nodata value, or that of `nodata=`."
         ) from None
+
+
+def _label_band(truth: DatasetReader, raster: DatasetReader) -> RasterBands:
+    band = RasterBands(truth, Wanted(1))
+    grid = np.reshape(raster.transform[:9], (3, 3))
+    in_pixels = np.linalg.pinv(grid[:2, :2]) @ (np.reshape(truth.transform[:9], (3, 3)) - grid)[:2]
+    same_place = raster.crs == truth.crs and np.abs(in_pixels).max() <= 1e-3
+    if len(band.indexes) != 1 or truth.shape != raster.shape or not same_place:
+        raise CoversetError(f"it must be one band on the same grid as {raster.name}. Reproject it first.")
+    return band
+
+
+def _sample(
+    blocks: Iterator[PixelBlock], label_band: RasterBands, nodata: float | None, rng: np.random.Generator
+) -> tuple[Outputs, np.ndarray]:
+    """The outputs of some of the labelled pixels, and their codes."""
+    kept: _Sample | None = None
+    cutoff = 1.0
+    for window, places, outputs in blocks:
+        codes, labelled = _codes_in(label_band, window, nodata)
+        new = _Sample(rng.random(len(places)), outputs.logits, codes[places])
+        new = new.rows(labelled[places] & (new.keys < cutoff))
+        kept = new if kept is None else kept.joined(new)
+        most = _SAMPLE_VALUES // max(outputs.logits.shape[1], 32)
+        if len(kept.keys) > most:
+            cutoff = np.partition(kept.keys, most)[most]
+            kept = kept.rows(kept.keys < cutoff)
+    assert kept is not None  # a raster has at least one block
+    return replace(outputs, logits=kept.values), kept.codes
+
+
+def _codes_in(band: RasterBands, window: Window, nodata: float | None) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's code, and whether it is a label, as flat arrays."""
+    with _reading(band.raster):
+        codes = band.stored(window)
+        unlabelled = np.isnan(codes)
+        for mask in (band.marked(codes, window), band.transparent(codes, window)):
+            unlabelled |= False if mask is None else mask
+    if nodata is not None:
+        unlabelled |= is_nodata(codes, nodata)
+    return codes.ravel(), ~unlabelled.ravel()
+
+
+def _is_a_class(code: float, names: dict[int, str], classes: Classes) -> bool:
+    try:
+        encode_codes(np.array([code]), names, classes)
+    except CoversetError:
+        return False
+    return True

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from coverset.core.errors import CoversetError
-from coverset.core.image_record import ImageRecord
+from coverset.core.inputs import text_array
 from coverset.core.outputs import Outputs
 from coverset.core.provenance import Assumption
 from coverset.core.signals import Signals
@@ -49,6 +50,11 @@ def infer(
     labels: ArrayLike | None = None,
     vae: Network | None = None,
     image_bands: Any = None,
+    scale: float | None = None,
+    offset: float | None = None,
+    nodata: float | None = None,
+    label_column: str | None = None,
+    id_column: str | None = None,
     noise: AddedNoise | None = None,
     seed: int | None = None,
     journal: Journal | None = None,
@@ -58,25 +64,41 @@ def infer(
 
     Args:
         model: a `cs.Model`, or what `load_model` returns.
-        images: a folder, a manifest, a list of files, an array (n, bands, h, w), a Dataset or a `Scene`.
+        images: a folder, a manifest, a list of files, an array (n, bands, h, w), a Dataset, a `Scene`,
+            a PIL image, the bytes of a file, or a list of PIL images or of bytes.
         labels: (n,) class names or indices. By default, the folders' names or the Dataset's labels.
         vae: also record each image's reconstruction loss, which RLSCP and WQLCP need.
         image_bands: names for the images' bands, in their order, or a preset such as "eurosat".
+        scale, offset: a value is (stored + offset) / scale. They describe these images alone, and go before
+            the model's settings. Sentinel-2's newer products take offset -1000 and scale 10000.
+        nodata: a stored value that stands for no data in these images.
+        label_column: a manifest's column of labels, or their key in a Dataset's items.
+        id_column: a manifest's column of paths.
         noise: a `cs.Noise` to add to each image first. Calibrate on the result to cover images with such noise.
         seed: fixes that noise.
         journal: keeps finished chunks, so that an interrupted run can resume.
         engine: a `cs.Ray`, to run on many machines.
 
     Returns:
-        The outputs. An image that cannot be read gets no row: it is named in a warning and in `.skipped`.
+        The outputs. An image that cannot be read, or holds too little data, gets no row: it is named in a
+        warning and in `.skipped`.
 
     Raises:
         CoversetError: the images' bands or units do not fit the model, or none can be read.
     """
     model = check_model(model)
-    source = open_source(images, labels, image_bands=image_bands)
+    source = open_source(
+        images,
+        labels,
+        image_bands=image_bands,
+        scale=scale,
+        offset=offset,
+        nodata=nodata,
+        label_column=label_column,
+        id_column=id_column,
+    )
     if noise is None and seed is not None:
-        raise CoversetError("seed fixes the added noise, and no noise was asked for.")
+        raise CoversetError("`seed=` fixes the added noise, and no noise was asked for.")
     change = noise.adder(model, source, seed) if noise else None
     if journal:
         journal.begin(
@@ -86,7 +108,8 @@ def infer(
             reading=source.description,
             noise=(noise, seed),
         )
-    outputs = run_source(model, source, vae, change, journal, engine_or_default(engine))
+    # Noise needs every pixel.
+    outputs = run_source(model, source, vae, change, journal, engine_or_default(engine), reduce=not noise)
     if labels is not None and outputs.why_unlabelled:
         raise CoversetError(outputs.why_unlabelled)
     return replace(outputs, assumption=noise.assumption) if noise else outputs
@@ -100,9 +123,8 @@ def check_labelled(model: Network, source: Source) -> None:
         source.raw_labels()
 
 
-def reader_for(model: Network, source: Source, vae: Network | None = None) -> Reader:
-    digests = any(network.trained_on.size for network in (model, vae) if network)
-    return Reader(source, model.preprocessing, model.likely_band_count, digests)
+def reader_for(model: Network, source: Source, enough: int | None = None) -> Reader:
+    return Reader(source, model.preprocessing, model.likely_band_count, enough=enough)
 
 
 def chunk_size(model: Network, reader: Reader) -> int:
@@ -121,55 +143,71 @@ def run_source(
     change: Change | None = None,
     journal: Journal | None = None,
     engine: Engine | None = None,
+    *,
+    reduce: bool = False,
 ) -> Outputs:
+    """`infer` on an open source. With `reduce`, a large JPEG may be decoded smaller, and its digest is of that."""
     if vae is not None:
         _check_pair(model, check_model(vae, "vae"))
-    reader = reader_for(model, source, vae)
     networks = [network for network in (model, vae) if network]
-    if not change and all(each.preprocessing.size and not each.trained_on.size for each in networks):
-        # Noise and the record of training images need every pixel. Resizing needs twice what it keeps.
-        reader.enough = max(
-            round(2 * max(each.preprocessing.size) / each.preprocessing.crop) for each in networks
+    reader = reader_for(model, source, _enough_for(networks) if reduce else None)
+    with closing(reader.source):
+        first = reader.first
+        job = Job(
+            description="Running the model",
+            reader=reader,
+            read=partial(_decode, model, vae, reader, change),
+            run=partial(_run_networks, model, vae),
+            chunk_size=min(chunk_size(network, reader) for network in networks),
+            on_gpu=model.on_gpu,
         )
-    job = Job(
-        description="Running the model",
-        reader=reader,
-        read=partial(_decode, model, vae, reader, change),
-        run=partial(_run_networks, model, vae),
-        chunk_size=min(chunk_size(network, reader) for network in networks),
-        on_gpu=model.on_gpu,
-    )
-    if (
-        (journal or engine)
-        and reader.first
-        and (first := _decode(model, vae, reader, None, [reader.first.index]))
-    ):
-        # The chunks may all run elsewhere, and a model knows its precision only once it has run.
-        job.run(first)
-    columns = job.collect(engine, journal)
-    shapes, counts = np.unique(columns.pop("shape", np.zeros((1, 2), dtype=int)), axis=0, return_counts=True)
-    rows = columns.pop("index", np.empty(0, dtype=np.int64))
-    logits = columns.pop("logits", np.empty((0, len(model.classes) or 2), dtype=np.float32))
+        if (journal or engine) and first and (decoded := _decode(model, vae, reader, None, [first.index])):
+            # The chunks may all run elsewhere, and a model knows its precision only once it has run.
+            job.run(decoded)
+        columns = job.collect(engine, journal)
     reader.finish(columns.get("nodata", np.empty(0)))
-    if "digest" in columns:
-        known = np.concatenate([network.trained_on for network in networks])
-        columns["trained_on"] = np.isin(columns.pop("digest"), known)
-    size = tuple(shapes[counts.argmax()].tolist())
+    return _outputs_of(columns, reader, model, vae)
+
+
+def _enough_for(networks: list[Network]) -> int | None:
+    """The side that a photo must keep: twice what resizing keeps. A training image is known by every pixel."""
+    if any(each.preprocessing.size is None or each.trained_on.size for each in networks):
+        return None
+    return max(round(2 * max(each.preprocessing.size) / each.preprocessing.crop) for each in networks)
+
+
+def _outputs_of(columns: Columns, reader: Reader, model: Network, vae: Network | None) -> Outputs:
+    source = reader.source
+    rows = columns.pop("place", np.empty(0, dtype=np.int64))
+    logits = columns.pop("logits", np.empty((0, len(model.classes) or 2), dtype=np.float32))
+    if len(rows):
+        known = np.concatenate([network.trained_on for network in (model, vae) if network])
+        columns["trained_on"] = np.isin(columns["digest"], known)
+        columns["digest"] = columns.pop("identity")
     outputs = Outputs(
         logits,
-        ids=np.array(source.ids, dtype=str)[rows],
+        ids=text_array(source.ids)[rows],
         classes=model.classes,
         groups=None if source.groups is None else source.groups[rows],
         signals=Signals.of(columns),
         skipped=reader.skipped,
         model=model.record if len(rows) else None,
         vae=vae.record if vae and len(rows) else None,
-        image_record=ImageRecord(value_range=reader.value_range, size=size) if len(rows) else None,
+        image_record=reader.image_record,
     )
     try:
         return replace(outputs, labels=source.labels(outputs.classes)[rows])
     except CoversetError as error:  # new images need no labels; a job that does need them gives the reason
         return replace(outputs, why_unlabelled=str(error))
+
+
+class _Row(NamedTuple):
+    """What is kept of a `Loaded` image."""
+
+    place: int
+    nodata: float
+    digest: int
+    identity: int
 
 
 class _Decoded(NamedTuple):
@@ -183,20 +221,18 @@ class _Decoded(NamedTuple):
 def _decode(
     model: Network, vae: Network | None, reader: Reader, change: Change | None, chunk: Chunk
 ) -> _Decoded | None:
-    facts = []
+    rows = []
     for_model = []
     for_vae = []
     for image in reader.read(chunk):
         pixels = change(image) if change else image.values
-        facts.append(
-            {"index": image.index, "nodata": image.nodata, "digest": image.digest, "shape": image.size}
-        )
+        rows.append(_Row(image.index, image.nodata, image.digest, image.identity))
         for_model.append(model.fit_image(pixels))
         if vae:
             for_vae.append(vae.fit_image(pixels))
-    if not facts:
+    if not rows:
         return None
-    columns = {name: np.array([each[name] for each in facts]) for name in facts[0]}
+    columns = dict(zip(_Row._fields, map(np.array, zip(*rows, strict=True)), strict=True))
     stacks = stacks_of(for_model)
     columns["bands"] = np.concatenate([band_statistics(stack) for stack in stacks])
     return _Decoded(columns, stacks, stacks_of(for_vae))

@@ -1,156 +1,191 @@
-"""Read a source's images for one model: its bands, its units, and a record of what went wrong."""
+"""Read a source's images for one model, and keep a record of what they were like and what went wrong."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from coverset.core.bands import band_names
-from coverset.core.errors import CoversetError, listing, warn
-from coverset.core.image_record import check_same_units
+from coverset.core.errors import CoversetError, listing, naming, warn
+from coverset.core.image_record import ImageRecord
 from coverset.core.sets import NO_DATA
 from coverset.core.steps import Steps
-from coverset.data.encoding import EIGHT_BITS, Encoding
-from coverset.data.pictures import UnreadableError, select_bands
-from coverset.data.sources import Source
+from coverset.data.pictures import Picture, UnreadableError, Wanted
+from coverset.data.selection import Selection, select_bands
+from coverset.data.source import Source
+from coverset.execution.loading import Loaded, Loader
+from coverset.execution.model_range import check_all_fit, check_one_fits
+from coverset.execution.survey import Survey
 
-if TYPE_CHECKING:
-    import torch
+__all__ = ["Loaded", "Reader"]
 
-
-@dataclass(frozen=True)
-class Loaded:
-    """One image in its own units and at its own size. `index` is its place in the source."""
-
-    index: int
-    values: np.ndarray
-    nodata: float
-    span: tuple[float, float]
-    digest: int
-    size: tuple[int, ...]
-    encoding: Encoding
-    # The file has one band, which `values` repeats for a model of three.
-    grey: bool
-
-    @property
-    def pixels(self) -> "torch.Tensor":
-        import torch
-
-        return torch.from_numpy(self.values)
+# A job is refused at once if none of this many first tiles has the calibration's size.
+_SIZE_PROBES = 16
 
 
 class Reader:
-    """Reads a source for one model, and remembers what it had to skip and the range of values it saw."""
+    """Reads a source for one model and one job. Threads may read different images at once.
+
+    Args:
+        source: the images. If it is `expecting` a calibration's record, they are read as those were.
+        preprocessing: the model's bands and units.
+        likely_bands: the number of bands that the model seems to take.
+        enough: if given, photos may be decoded smaller, down to this side.
+    """
 
     def __init__(
         self,
         source: Source,
         preprocessing: Steps,
         likely_bands: int | None,
-        digests: bool = False,
+        digests: bool = True,
+        *,
+        enough: int | None = None,
     ) -> None:
-        self.source, self._steps, self._likely_bands = source, preprocessing, likely_bands
-        self._image_bands, self._digests = source.description.image_bands, digests
+        self.source = source.for_job()
+        self._steps = preprocessing
+        self._likely_bands = likely_bands
+        self._given_bands = source.description.image_bands
+        self._expected = source.description.expected
+        self._bands = preprocessing.bands or (self._expected.bands if self._expected else None)
+        self._wanted = self._what_is_wanted(enough)
+        self._loader = Loader(source.description, preprocessing)
+        self._survey = Survey(source.ids)
         self._skipped: dict[int, str] = {}
-        self._spans: dict[int, tuple[float, float]] = {}
-        # If set, photos may be decoded smaller, down to this side.
-        self.enough: int | None = None
-        self.found_bands: tuple[str, ...] | None = None
+        self._first: Loaded | None = None
+        self._started = False
+
+    def _what_is_wanted(self, enough: int | None) -> Wanted:
+        if self._given_bands:
+            return Wanted(len(self._given_bands), named=True, enough=enough)
+        count = self._likely_bands or (len(self._bands) if self._bands else None)
+        return Wanted(count, named="alpha" in (self._bands or ()), enough=enough)
+
+    @property
+    def first(self) -> Loaded | None:
+        """The first image that can be used. Asking for it also checks what the first images can show."""
+        if not self._started:
+            self._first = next(self._usable(range(len(self.source))), None)
+            self._check_first_sizes()
+            self._started = True
+        return self._first
+
+    @property
+    def found_bands(self) -> tuple[str, ...] | None:
+        """The names of the bands that the model gets, in that order, if all have names."""
+        names = self.first.storage.bands if self.first else ()
+        return names if names and all(names) else None
 
     @property
     def skipped(self) -> dict[str, str]:
+        """The images so far that could not be used, with the reason for each."""
         return {self.source.ids[index]: reason for index, reason in sorted(self._skipped.items())}
 
     @property
     def value_range(self) -> tuple[float, float] | None:
-        spans = list(self._spans.values())
-        return (min(span[0] for span in spans), max(span[1] for span in spans)) if spans else None
+        return self._survey.value_range
+
+    @property
+    def image_record(self) -> ImageRecord | None:
+        """What the images so far were like. None before the first."""
+        return self._survey.record
 
     def notes(self, chunk: Sequence[int]) -> dict[str, Any]:
-        """What reading `chunk` added to the record, for `restore`."""
+        """What reading `chunk` added to the record, as plain values for `restore`."""
         skipped = [(index, self._skipped[index]) for index in chunk if index in self._skipped]
-        return {"skipped": skipped, "span": self._spans.get(chunk[0])}
+        return {"skipped": skipped, "survey": self._survey.notes(chunk)}
 
     def restore(self, chunk: Sequence[int], notes: dict[str, Any]) -> None:
+        """Add what was read by another process, or in an earlier run."""
         self._skipped.update(notes["skipped"])
-        if notes["span"]:
-            self._spans[chunk[0]] = notes["span"]
+        self._survey.restore(chunk, notes["survey"])
 
     def read(self, indices: Sequence[int]) -> Iterator[Loaded]:
         """The images that can be used, one at a time, so that a caller may shrink each before the next."""
-        low, high = np.inf, -np.inf
+        if self.first:
+            yield from self._usable(indices)
+
+    def _usable(self, indices: Iterable[int]) -> Iterator[Loaded]:
         for index in indices:
+            if index in self._skipped:
+                continue
             try:
-                image = self._load(index)
+                image = self._first if self._first and index == self._first.index else self._load(index)
             except UnreadableError as error:
                 self._skipped[index] = str(error)
                 continue
-            low, high = min(low, image.span[0]), max(high, image.span[1])
+            self._survey.add(index, image.facts, image.storage)
             yield image
-        if low <= high:
-            self._spans[indices[0]] = (low, high)
 
     def _load(self, index: int) -> Loaded:
-        steps = self._steps
-        count = len(self._image_bands) if self._image_bands else self._likely_bands
         try:
-            picture = self.source.read_reduced(index, count, self.enough)
-            wanted = steps.band_count or (self._likely_bands if picture.photo else None)
-            pixels = select_bands(picture, steps.bands, wanted, self._image_bands)
+            picture = self.source.read(index, self._wanted)
+            image = self._loader.load(index, picture, self._select(picture))
+            check_one_fits(self._steps, image)
+            if self._expected and picture.resolution:
+                self._expected.check_resolution(picture.resolution)
         except CoversetError as error:
-            raise CoversetError(f"Image {self.source.ids[index]}: {error}") from None
-        self.found_bands = self.found_bands or self._image_bands or picture.names or _photo_bands(picture)
-        nodata = 0.0
-        if pixels.dtype == np.uint8:
-            span = (pixels.min() / 255, pixels.max() / 255)
-        else:
-            if steps.scale != 1 and not picture.eight_bit:
-                pixels = pixels / np.float32(steps.scale)
-            span = (pixels.min(), pixels.max())
-            if np.isnan(span[0]):
-                if (nodata := float(np.isnan(pixels).mean())) == 1:
-                    raise UnreadableError(NO_DATA)
-                span = (np.nanmin(pixels), np.nanmax(pixels))
-        span = (float(span[0]), float(span[1]))
-        if steps.value_range and max(map(abs, span)) > max(map(abs, steps.value_range)):
-            check_same_units(steps.value_range, span, "the model takes")
-        return Loaded(
-            index,
-            pixels,
-            nodata,
-            span,
-            picture.digest() if self._digests else 0,
-            picture.full_size or pixels.shape[1:],
-            EIGHT_BITS if pixels.dtype == np.uint8 else Encoding(pixels.dtype, 1 / steps.scale),
-            False,
-        )
+            raise CoversetError(f"{self.source.name_of(index)}: {error}") from None
+        return image
 
-    @cached_property
-    def first(self) -> Loaded | None:
-        return next(self.read(range(len(self.source))), None)
+    def _select(self, picture: Picture) -> Selection:
+        # A model that names no bands gets them as the calibration's images had them, or else as the first has.
+        names = self._bands or (self._first.storage.bands if self._first else None)
+        count = len(names) if names else self._steps.band_count
+        if count is None and picture.photo:
+            count = self._likely_bands
+        return select_bands(picture, names, count, self._given_bands)
+
+    def _check_first_sizes(self) -> None:
+        expected = self._expected
+        first = self._first
+        if not (expected and first and first.facts.resolution) or expected.takes_size(first.size):
+            return
+        probes = itertools.islice(self._usable(range(first.index, len(self.source))), _SIZE_PROBES)
+        if not any(expected.takes_size(image.size) for image in probes):
+            with naming(self.source.name_of(first.index)):
+                expected.check_size(first.size)
 
     def finish(self, nodata: np.ndarray) -> None:
-        """Check the job as a whole, and tell the caller of every image that was skipped or filled in."""
+        """Check the job as a whole, and tell the caller of every image that was skipped or filled in.
+
+        Args:
+            nodata: each image's share of missing values.
+        """
+        self.source.close()
         failed = [f"{name} ({why})" for name, why in self.skipped.items() if why != NO_DATA]
         if failed and len(failed) == len(self.source):
             raise CoversetError(f"No image could be read: {listing(failed, 3)}.")
+        self._survey.check_one_unit()
+        check_all_fit(self._steps, self._survey)
         if failed:
             warn(f"Could not read {len(failed)} of {len(self.source)} images: {listing(failed)}.")
+        self._warn_of_nodata(nodata)
+        if self._expected:
+            self._compare_with(self._expected)
+
+    def _warn_of_nodata(self, nodata: np.ndarray) -> None:
         if empty := [name for name, why in self.skipped.items() if why == NO_DATA]:
-            warn(f"Skipped {len(empty)} images with no valid pixels: {listing(empty)}.")
+            warn(f"Skipped {len(empty)} images with few or no valid pixels: {listing(empty)}.")
         if nodata.any():
             warn(f"{np.count_nonzero(nodata)} images have nodata, which was filled with each band's mean.")
-        if self._steps.value_range and self.value_range:
-            check_same_units(self._steps.value_range, self.value_range, "the model takes")
-            low, high = self._steps.value_range
-            if self.value_range[0] < low - 1.5 * (high - low):
-                warn(
-                    f"The images hold values down to {self.value_range[0]:.3g}, but the model takes {low:.4g} "
-                    f"to {high:.4g}. If they are already normalised, give them without: the model does that."
-                )
+        if zeros := self._survey.zero_filled:
+            warn(
+                f"{len(zeros)} images have pixels that are 0 in every band, which were read as values: "
+                f"{listing(zeros, 3)}. If 0 stands for nodata, say so with `nodata=0`."
+            )
 
-
-def _photo_bands(picture: Any) -> tuple[str, ...] | None:
-    return band_names("rgb") if picture.photo and len(picture.pixels) == 3 else None
+    def _compare_with(self, expected: ImageRecord) -> None:
+        record = self.image_record
+        if record is None:
+            return
+        # The values are left to the caller, since a certificate allows for a fault in them.
+        expected.check_like(replace(record, value_range=None))
+        if odd := self._survey.unlike_in_size(expected):
+            warn(f"{len(odd)} tiles have another size than the calibration's: {listing(odd, 3)}.")
+        if record.tags == "ignored" and expected.tags is None:
+            warn(
+                "The images' scale and offset tags were not applied, since the calibration is of an earlier "
+                "version that read stored values. If its images were stored in another way, calibrate again."
+            )

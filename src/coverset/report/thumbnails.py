@@ -8,7 +8,7 @@ from PIL import Image
 
 from coverset.core.bands import RGB, find_band
 from coverset.core.errors import CoversetError
-from coverset.data.pictures import UnreadableError
+from coverset.data.pictures import Picture, UnreadableError, Wanted
 from coverset.data.sources import Source
 
 _SIDE = 160
@@ -18,25 +18,42 @@ _TRUE_COLOURS = (RGB, ("B04", "B03", "B02"))
 def thumbnail(source: Source, index: int, count: int | None, names: Sequence[str] | None) -> bytes | None:
     """A JPEG, in true colour where the bands' names allow and otherwise of the first bands. None if unreadable.
 
-    count, names: the bands that the image is expected to have.
+    `count` and `names` are the bands that the image is expected to have, where it does not say.
     """
+    given = source.description.image_bands
     try:
-        picture = source.read_reduced(index, count, _SIDE)
+        picture = source.read(index, Wanted(len(given) if given else count, bool(given), _SIDE))
     except (UnreadableError, CoversetError):  # it has changed since its set was made
         return None
-    pixels = picture.pixels
-    own = names if names and len(names) == len(pixels) else picture.names
-    choices = [[find_band(name, own or ()) for name in colours] for colours in _TRUE_COLOURS]
-    bands = next((each for each in choices if None not in each), [0, 1, 2] if len(pixels) > 2 else [0, 0, 0])
-    step = max(1, max(pixels.shape[1:]) // (4 * _SIDE))
-    pixels = pixels[:, ::step, ::step][np.array(bands)]
-    if pixels.dtype != np.uint8:
-        valid = pixels[np.isfinite(pixels)]
-        low, high = (0, 1) if picture.eight_bit or not valid.size else np.quantile(valid, [0.01, 0.99])
-        pixels = (
-            np.nan_to_num(255 * (pixels - low) / ((high - low) or 1), nan=255).clip(0, 255).astype(np.uint8)
-        )
-    image, file = Image.fromarray(pixels.transpose(1, 2, 0)), io.BytesIO()
+    own = picture.names if picture.described else None
+    bands = _colour_bands(len(picture.pixels), [given, own, names, picture.names])
+    image = Image.fromarray(_as_bytes(picture, bands).transpose(1, 2, 0))
     image.thumbnail((_SIDE, _SIDE))
+    file = io.BytesIO()
     image.save(file, "JPEG", quality=85)
     return file.getvalue()
+
+
+def _colour_bands(count: int, namings: list[Sequence[str] | None]) -> list[int]:
+    """The bands to show as red, green and blue, by the first naming that fits."""
+    names = next((naming for naming in namings if naming and len(naming) == count), ())
+    for colours in _TRUE_COLOURS:
+        places = [place for colour in colours if (place := find_band(colour, names)) is not None]
+        if len(places) == 3:
+            return places
+    return [0, 1, 2] if count > 2 else [0, 0, 0]
+
+
+def _as_bytes(picture: Picture, bands: list[int]) -> np.ndarray:
+    """Deep values are stretched, and nodata is white."""
+    step = max(1, max(picture.pixels.shape[1:]) // (4 * _SIDE))
+    values = picture.pixels[bands, ::step, ::step].astype(np.float32)
+    if picture.missing is not None:
+        values[picture.missing[bands, ::step, ::step]] = np.nan
+    valid = values[np.isfinite(values)]
+    if picture.dtype == np.uint8 or not valid.size:
+        values *= 255 / (2 ** (picture.bits or 8) - 1)
+    else:
+        low, high = np.quantile(valid, [0.01, 0.99])
+        values = 255 * (values - low) / ((high - low) or 1)
+    return np.nan_to_num(values, nan=255).clip(0, 255).astype(np.uint8)

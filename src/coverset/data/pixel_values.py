@@ -1,0 +1,91 @@
+"""Make sure that a raster's values are a model's outputs, and not those of an image."""
+
+import numpy as np
+
+from coverset.core.errors import CoversetError
+from coverset.data.pictures import Units
+
+# What the shares of a pixel's classes sum to, as they are commonly stored.
+_WHOLE_TOTALS = np.array([1, 100, 200, 250, 254, 255, 1000, 10_000, 32_767, 65_535])
+_FLOAT_TOTALS = np.array([1, 100, 255, 10_000])
+_FLOAT_TOLERANCE = 0.03
+# Resampling may spoil the sums along an edge.
+_LEAST_SHARE_THAT_SUM = 0.9
+
+
+class PixelValues:
+    """Turns the blocks of one raster into probabilities, or into logits if `kind` says that they are.
+
+    Attributes:
+        kind: what `convert` returns.
+    """
+
+    def __init__(self, dtype: np.dtype, tags: tuple[Units, ...] | None, kind: str | None) -> None:
+        self.kind = kind or "probabilities"
+        self._stated = kind is not None
+        self._whole = dtype.kind in "iu"
+        self._tags = None if tags is None else np.array(tags, dtype=np.float32)
+        self._total: float | None = None
+        self._pixels = 0
+        self._fitting = 0
+
+    def in_units(self, stored: np.ndarray) -> np.ndarray:
+        """Stored values (n, bands) after the scale and offset tags."""
+        values = stored.astype(np.float32, copy=False)
+        return values if self._tags is None else (values + self._tags[:, 1]) / self._tags[:, 0]
+
+    def convert(self, values: np.ndarray) -> np.ndarray:
+        """A block's valid pixels (n, bands), from `in_units`.
+
+        Raises:
+            CoversetError: the pixels so far are no probabilities.
+        """
+        if self.kind == "logits" or not len(values):
+            return values
+        if values.shape[1] == 1:
+            return self._of_one_band(values)
+        sums = np.einsum("ij->i", values)  # sum is slow on short rows
+        if self._total is None:
+            totals = _WHOLE_TOTALS if self._whole else _FLOAT_TOTALS
+            self._total = float(totals[np.abs(totals - np.median(sums)).argmin()])
+        self._check_sums(values, sums, self._total)
+        if self._whole:  # rounding has moved the sums
+            return values / sums[:, None]
+        return values if self._total == 1 else values / np.float32(self._total)
+
+    def _of_one_band(self, values: np.ndarray) -> np.ndarray:
+        if self._whole and self._tags is None:
+            raise CoversetError(
+                "it has one band of whole numbers, which are no probabilities. Save floats, or give it a scale tag."
+            )
+        # A tag such as 0.003922 puts a certain pixel a little past 1.
+        if values.min() < -1e-3 or values.max() > 1 + 1e-3:
+            raise _no_probabilities(f"its values run from {values.min():.4g} to {values.max():.4g}")
+        return values.clip(0, 1)
+
+    def _check_sums(self, values: np.ndarray, sums: np.ndarray, total: float) -> None:
+        if values.min() < 0:
+            raise _no_probabilities(f"it holds {values.min():.4g}")
+        if self._stated:
+            return
+        self._pixels += len(sums)
+        self._fitting += int(np.count_nonzero(np.abs(sums - total) <= self._slack(values.shape[1], total)))
+        if self._fitting < _LEAST_SHARE_THAT_SUM * self._pixels:
+            raise _no_probabilities(
+                f"a pixel's bands sum to anything from {sums.min():.4g} to {sums.max():.4g}"
+            )
+
+    def _slack(self, bands: int, total: float) -> float:
+        """How far rounding may move a sum: by one step in each band."""
+        if not self._whole:
+            return _FLOAT_TOLERANCE * total
+        step = 1 if self._tags is None else float(1 / np.abs(self._tags[:, 0]).min())
+        return min(max(bands * step, total / 1000), total / 2)
+
+
+def _no_probabilities(cause: str) -> CoversetError:
+    return CoversetError(
+        f"it is no raster of class probabilities: {cause}. An image needs a model, and a calibration that was "
+        'made with it. If these are a model\'s outputs, say which with `kind="logits"` or `kind="probabilities"`, '
+        "and give a value that stands for no data as `nodata=`."
+    )

@@ -1,0 +1,67 @@
+"""Open rasters with GDAL, and leave its settings as they were."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import rasterio
+from rasterio.env import get_gdal_config, set_gdal_config
+from rasterio.io import DatasetReader, MemoryFile
+
+from coverset.data.file_names import is_unicode
+
+# GDAL would otherwise cache up to a twentieth of the machine's memory.
+CACHE_BYTES = 256 << 20
+
+
+class Raster(DatasetReader):
+    """A raster that needs no place on the Earth."""
+
+    def _has_gcps_or_rpcs(self) -> bool:
+        # rasterio asks this only to warn of a raster without a place. A filter would be process-wide.
+        return True
+
+
+def open_raster(path: Path | str, driver: str) -> Raster:
+    """A fixed driver keeps a VRT that is disguised as a tile from opening other files."""
+    with rasterio.Env():
+        return Raster(str(path), driver=driver)
+
+
+@contextmanager
+def opened_tile(image: Path | bytes, driver: str) -> Iterator[Raster]:
+    with ExitStack() as stack:
+        # Listing the folder for side files at each open would make a job quadratic in its number of tiles.
+        stack.enter_context(rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE"))
+        if isinstance(image, Path) and is_unicode(image):
+            name = str(image.absolute())
+        else:
+            content = image if isinstance(image, bytes) else image.read_bytes()
+            name = stack.enter_context(MemoryFile(content)).name
+        yield stack.enter_context(Raster(name, driver=driver))
+
+
+class _CacheLimit:
+    """GDAL has one cache for the process. The first thread to enter lowers its limit, and the last restores it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._before = 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._users == 0:
+                self._before = get_gdal_config("GDAL_CACHEMAX")
+                set_gdal_config("GDAL_CACHEMAX", min(self._before, CACHE_BYTES))
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                set_gdal_config("GDAL_CACHEMAX", self._before)
+
+
+limited_cache = _CacheLimit()
