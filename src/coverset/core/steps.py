@@ -125,15 +125,6 @@ class Steps:
                     "Use the same, or calibrate again."
                 )
 
-    def check_eight_bit(self) -> None:
-        """Refuse settings that ask for 8-bit images as 0..255, which they cannot bring about."""
-        if self.scale < 1 or self.value_range == (0, 255):
-            raise CoversetError(
-                "8-bit images are read as 0 to 1, whatever the model's scale and value_range say, so leave "
-                'those out. For a model that takes 0 to 255, give the setting "std": 0.003921569, which is '
-                "1/255; if it has a mean and std of its own, divide them by 255."
-            )
-
     def plan(self, images: Images) -> tuple[Images, list[int]]:
         """The part of `images` to resize, and the size to give it before the crop."""
         height, width = images.shape[-2:]

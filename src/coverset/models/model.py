@@ -189,7 +189,7 @@ class Model(Network):
     def in_torch(self) -> "Model":
         return self
 
-    def _resize(self, pixels: np.ndarray) -> np.ndarray:
+    def fit_image(self, pixels: np.ndarray) -> np.ndarray:
         steps = self.preprocessing
         unchanged = pixels.shape[1:] == steps.size and steps.crop == 1 and not steps.resize_to
         if unchanged and pixels.dtype == np.uint8:

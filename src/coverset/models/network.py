@@ -120,15 +120,9 @@ class Network(ABC):
         """Pixels in one batch. On a CPU, small batches stay in cache."""
         return (256 if self.on_gpu else 8) * 224 * 224
 
+    @abstractmethod
     def fit_image(self, pixels: np.ndarray) -> np.ndarray:
         """One image (bands, h, w) at the network's size, with nodata filled in."""
-        if pixels.dtype == np.uint8:
-            self.preprocessing.check_eight_bit()
-        return self._resize(pixels)
-
-    @abstractmethod
-    def _resize(self, pixels: np.ndarray) -> np.ndarray:
-        """`fit_image` in this network's library."""
 
     @abstractmethod
     def predict(self, resized: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -66,7 +66,7 @@ class OnnxModel(Network):
     def likely_band_count(self) -> int | None:
         return self.preprocessing.band_count or self._graph.band_count
 
-    def _resize(self, pixels: np.ndarray) -> np.ndarray:
+    def fit_image(self, pixels: np.ndarray) -> np.ndarray:
         steps = self.preprocessing
         if pixels.dtype != np.uint8:
             pixels = _filled(pixels, steps)
