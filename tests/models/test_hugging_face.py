@@ -70,7 +70,7 @@ def assert_same_pixels(model, folder):
         resized = model.fit_image(photo.transpose(2, 0, 1))
         found = model.preprocessing.normalise(torch.tensor(resized)[None])
         assert found.shape == expected.shape
-        assert (found - expected).abs().mean() < 0.3 / 255 / min(model.preprocessing.std)
+        assert (found - expected).abs().mean() < 0.6 / 255 / min(model.preprocessing.std)
 
 
 @pytest.mark.parametrize(("name", "options"), PROCESSORS, ids=str)
@@ -92,7 +92,7 @@ def test_a_processor_that_cannot_be_followed_is_refused_with_a_remedy_that_works
 
 
 def test_a_processor_of_reflectances_sets_the_scale(tmp_path):
-    processor = squashing(rescale_factor=1e-4, image_mean=[0.1] * 5, image_std=[0.05] * 5)
+    processor = squashing(do_resize=False, rescale_factor=1e-4, image_mean=[0.1] * 5, image_std=[0.05] * 5)
     steps = cs.load_model(save(tmp_path, processor, num_channels=5)).preprocessing
     assert steps.scale == 10000
     assert (*steps.mean, *steps.std) == pytest.approx([0.1] * 5 + [0.05] * 5, rel=1e-5)

@@ -59,6 +59,7 @@ def test_a_published_backbone_is_refused_before_any_download():
         cs.load_model("timm:vit_small_patch14_dinov2.lvd142m")
 
 
+@pytest.mark.skipif(not timm.is_model("naflexvit_base_patch16_gap"), reason="this timm has no such model")
 @pytest.mark.parametrize("bands", [3, 5])
 def test_a_model_with_no_convolution(bands, tmp_path):
     module = timm.create_model("naflexvit_base_patch16_gap", num_classes=3, in_chans=bands, depth=1).eval()

@@ -55,6 +55,7 @@ def test_the_units_are_saved(tmp_path):
     )
     steps = cs.load_model(path).preprocessing
     assert (steps.scale, steps.offset, steps.nodata, steps.use_tags) == (10000, -1000, 0, True)
+    assert steps.mean == pytest.approx(images.mean(axis=(0, 2, 3)) * 20 / 10000, rel=1e-4)
 
 
 def test_a_seed_fixes_the_weights_and_leaves_the_callers_generator_alone():
@@ -77,3 +78,13 @@ def test_only_a_classifier_is_replaced_and_that_is_checked_first(tmp_path):
     assert cs.load_model(old).classes == tuple(COLOURS)
     with pytest.raises(cs.CoversetError, match="is a classifier, not a VAE"):
         cs.train_vae(images, output=old)
+
+
+def test_a_manifest_with_two_label_columns_and_float_labels(tmp_path):
+    images, labels = tiles(12)
+    write_folder(tmp_path, images, labels)
+    rows = [f"{label}/{number}.png,{label},{10 + number % 2}.0\n" for number, label in enumerate(labels)]
+    manifest = tmp_path / "tiles.csv"
+    manifest.write_text("path,label,crop\n" + "".join(rows))
+    model = cs.train(manifest, label_column="crop", **QUICK)
+    assert model.training.class_counts == {"10": 6, "11": 6}

@@ -1,12 +1,11 @@
 """The classifiers that coverset trains: any of timm's, or a small CNN."""
 
 from itertools import pairwise
-from typing import Any
 
 import timm
 from torch import nn
 
-from coverset.models.timm_models import pretrained_timm, timm_config
+from coverset.models.timm_models import pretrained_timm, size_option
 
 SMALL = "small"
 _SMALL_WIDTHS = (32, 64, 64, 128)
@@ -18,9 +17,7 @@ def classifier(
     """A classifier with a new head. `architecture` is "small" or a timm name."""
     if architecture == SMALL:
         return _small_cnn(bands, classes)
-    options: dict[str, Any] = {"in_chans": bands, "num_classes": classes}
-    if timm_config(architecture).fixed_input_size:
-        options["img_size"] = size
+    options = size_option(architecture, size) | {"in_chans": bands, "num_classes": classes}
     if pretrained:
         return pretrained_timm(architecture, **options)
     return timm.create_model(architecture, **options)

@@ -1,6 +1,7 @@
 """Models from timm: published weights or the user's checkpoint, with timm's preprocessing."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -88,6 +89,14 @@ def timm_config(name: str) -> PretrainedCfg:
     return config
 
 
+def size_option(name: str, size: Sequence[int]) -> dict[str, Any]:
+    """What builds an architecture for images of `size`, if it takes only one size."""
+    if not timm_config(name).fixed_input_size:
+        return {}
+    height, width = size
+    return {"img_size": height if height == width else (height, width)}  # a few take no pair
+
+
 def pretrained_timm(name: str, **options: Any) -> nn.Module:
     """A timm model with its published safetensors weights, from the local cache if they are there."""
     repository = timm_config(name).hf_hub_id
@@ -133,8 +142,8 @@ def _from_checkpoint(
         options["global_pool"] = arguments["gp"]
     size = Steps(size=given.get("size") or arguments.get("img_size")).size
     size = size or (arguments.get("input_size") or ())[1:]
-    if size and config.fixed_input_size:
-        options["img_size"] = tuple(size)
+    if size:
+        options |= size_option(name, size)
     try:
         module, bands = _with_bands_of(state, stem, name, options)
         module.load_state_dict(state)

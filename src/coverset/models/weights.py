@@ -140,10 +140,20 @@ def _read(path: Path) -> tuple[str, dict[str, torch.Tensor]]:
 
 
 def _with_tensors(header: Header, tensors: dict[str, torch.Tensor]) -> nn.Module:
-    with torch.device("meta"):  # the file's tensors bound the memory, whatever its header claims
-        module = header.new_module()
-    module.load_state_dict(tensors, assign=True)
-    if any(buffer.is_meta for buffer in module.buffers()):  # computed at construction, and not saved
+    module = _without_memory(header)
+    if module is not None:
+        module.load_state_dict(tensors, assign=True)
+    # Some buffers are computed at construction, and not saved.
+    if module is None or any(buffer.is_meta for buffer in module.buffers()):
         module = header.new_module()
         module.load_state_dict(tensors)
     return module
+
+
+def _without_memory(header: Header) -> nn.Module | None:
+    """The network's shapes alone, so that the file's tensors bound the memory whatever its header claims."""
+    try:
+        with torch.device("meta"):
+            return header.new_module()
+    except RuntimeError:  # some of timm's architectures compute their shapes with tensors
+        return None

@@ -13,7 +13,11 @@ from coverset.storage.destinations import Kind, check_destination
 def save_weights(model: Model, header: Header, path: PathLike) -> None:
     """Save `model`, which then names `path` as its source."""
     target = check_destination(path, Kind.VAE if header.role == "vae" else Kind.WEIGHTS)
-    tensors = {name: tensor.contiguous() for name, tensor in model.module.state_dict().items()}
+    # safetensors refuses tensors that share memory, as the layers of a few architectures do.
+    tensors = {
+        name: tensor.clone(memory_format=torch.contiguous_format)
+        for name, tensor in model.module.state_dict().items()
+    }
     tensors[TRAINED_ON] = torch.from_numpy(model.trained_on)
     with replacing(path) as partial:
         partial.write_bytes(safetensors.torch.save(tensors, {HEADER_KEY: header.to_json()}))
