@@ -17,7 +17,8 @@ def classifier(
     """A classifier with a new head. `architecture` is "small" or a timm name."""
     if architecture == SMALL:
         return _small_cnn(bands, classes)
-    options = size_option(architecture, size) | {"in_chans": bands, "num_classes": classes}
+    options = size_option(architecture, size)
+    options.update(in_chans=bands, num_classes=classes)
     if pretrained:
         return pretrained_timm(architecture, **options)
     return timm.create_model(architecture, **options)
