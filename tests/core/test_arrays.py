@@ -3,8 +3,8 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
-import torch
 from helpers import classified, softmax
 from hypothesis import given
 from hypothesis import strategies as st
@@ -52,19 +52,17 @@ def test_sets_are_never_empty_by_default():
     [
         lambda z: z.astype(np.float16),
         lambda z: z.astype(np.float64),
-        lambda z: torch.tensor(z).bfloat16(),
-        lambda z: torch.tensor(z, requires_grad=True),
-        lambda z: list(torch.tensor(z)),
         lambda z: z.tolist(),
         lambda z: pd.DataFrame(z).astype("Float64"),
         pd.DataFrame,
+        lambda z: pa.table(dict(zip(NAMES, z.T, strict=True))),
         np.asfortranarray,
     ],
 )
 def test_any_container_gives_the_same_sets(convert, score):
-    values = torch.tensor(LOGITS).bfloat16().half().bfloat16().float().numpy()
+    values = LOGITS.astype(np.float16).astype(np.float32)
     expected = cs.calibrate(values, LABELS, score=score)
-    found = cs.calibrate(convert(values), torch.tensor(LABELS), score=score)
+    found = cs.calibrate(convert(values), pd.Series(LABELS), score=score)
     assert np.array_equal(found.scores, expected.scores)
     assert np.array_equal(found.predict(convert(values)).mask, expected.predict(values).mask)
 
@@ -134,7 +132,7 @@ def test_minus_infinity_is_an_impossible_class(score):
     assert not cs.calibrate(logits, LABELS, score=score).predict(logits).mask[:, 5].any()
 
 
-def test_another_kind_count_or_order_is_named():
+def test_another_kind_count_or_class_is_named():
     calibration = cs.calibrate(pd.DataFrame(softmax(LOGITS), columns=NAMES), LABELS)
     with pytest.raises(cs.CoversetError, match="made on probabilities, but these outputs look like logits"):
         calibration.predict(LOGITS)
@@ -142,8 +140,8 @@ def test_another_kind_count_or_order_is_named():
         cs.calibrate(LOGITS, LABELS).predict(softmax(LOGITS))
     with pytest.raises(cs.CoversetError, match="has 5 classes, but these outputs have 4"):
         calibration.predict(softmax(LOGITS[:, :4]))
-    with pytest.raises(cs.CoversetError, match="another order"):
-        calibration.predict(pd.DataFrame(softmax(LOGITS), columns=NAMES[::-1]))
+    with pytest.raises(cs.CoversetError, match="Only the calibration has bare. Only these outputs have sand"):
+        calibration.predict(pd.DataFrame(softmax(LOGITS), columns=[*NAMES[:4], "sand"]))
 
 
 @pytest.mark.parametrize("nothing", [[], np.empty((0, 5))])

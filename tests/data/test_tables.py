@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import coverset as cs
+from coverset.core.classes import Classes
+from coverset.data.tables import read_labels
 
 CLEAN = "id,label,Forêt,River\n007,Forêt,1.5,-0.25\n010,River,0.125,2.0\n1e3,River,-3.5,0.5\n"
 VALUES = [[1.5, -0.25], [0.125, 2], [-3.5, 0.5]]
@@ -144,3 +146,47 @@ def test_a_class_called_file_and_a_group_spelt_two_ways(tmp_path):
     (tmp_path / "b.csv").write_text("label,group,file,desk\nfile,north,1.5,0.5\ndesk,North,0.5,2.5\n")
     with pytest.raises(cs.CoversetError, match="groups 'North' and 'north'"):
         cs.read_outputs(tmp_path / "b.csv")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_sheet_of_notes_is_passed_over(tmp_path, order):
+    notes = pd.DataFrame({"Column": ["id", "label", "Version"], "Meaning": ["the tile", "its class", 3]})
+    sheets = {"Notes": notes, "Data": pd.DataFrame(VALUES, columns=["a", "b"])}
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        for name in list(sheets)[::order]:
+            sheets[name].to_excel(book, sheet_name=name, index=False)
+    assert cs.read_outputs(tmp_path / "a.xlsx").logits.tolist() == VALUES
+
+
+def test_parquet_with_images_in_it(tmp_path):
+    images = [{"bytes": b"\xff", "path": name} for name in "xyz"]
+    frame = pd.DataFrame(VALUES, columns=["a", "b"]).assign(image=images, label=pd.Categorical(list("abb")))
+    frame.to_parquet(tmp_path / "a.parquet")
+    outputs = cs.read_outputs(tmp_path / "a.parquet")
+    assert (outputs.ids.tolist(), outputs.labels.tolist()) == (["x", "y", "z"], [0, 1, 1])
+
+
+def test_arrays_beside_the_outputs_are_read_as_columns_are(tmp_path):
+    path = tmp_path / "a.npz"
+    np.savez(path, logits=VALUES, labels=[0, 0, 1], y_true=[0, 1, 1], filenames=[b"x", b"y", b"z"])
+    assert cs.read_outputs(path).ids.tolist() == ["x", "y", "z"]
+    assert "`label_column=`" in cs.read_outputs(path).why_unlabelled
+    assert cs.read_outputs(path, label_column="y_true").labels.tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.xlsx", "a.parquet", "a.csv"])
+@pytest.mark.parametrize("content", [b"", b"PK\x03\x04\x00\x81\xff" * 9])
+def test_a_damaged_file_is_named(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(cs.CoversetError, match=name):
+        cs.read_outputs(tmp_path / name)
+
+
+def test_labels_for_a_stream(tmp_path):
+    classes = Classes(["a", "b"])
+    (tmp_path / "l.csv").write_text("tile,species\n'=1,B\n007,\n008,a\n")
+    ids, labels = read_labels(tmp_path / "l.csv", classes, label_column="species")
+    assert (ids.tolist(), labels.tolist()) == (["=1", "008"], ["b", "a"])
+    (tmp_path / "l.csv").write_text("id,label\n1,a|b\n")
+    with pytest.raises(cs.CoversetError, match="l.csv: Some images have several labels"):
+        read_labels(tmp_path / "l.csv", classes)

@@ -1,47 +1,75 @@
 """From what a caller gives to `Outputs` that a calibration can judge."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
+
+import numpy as np
 
 from coverset.core.calibrated import Calibrated
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
-from coverset.core.inputs import as_array
-from coverset.core.kinds import ENOUGH_TO_TELL, guess_kind
-from coverset.core.outputs import Outputs, unnamed_classes
+from coverset.core.inputs import as_array, column_header, frame_headers
+from coverset.core.kinds import ENOUGH_TO_TELL, are_percentages, likely_kind, why_not_logits
+from coverset.core.matching import check_same_classes as check_same_classes
+from coverset.core.matching import (
+    class_of_column,
+    from_percentages,
+    in_order_of,
+    in_plain_form,
+    named_as,
+    with_both_columns,
+)
+from coverset.core.outputs import Outputs
 from coverset.core.rows import Rows
+from coverset.core.tables.frames import frame_table, has_own_index, series_names
+from coverset.core.tables.options import TableOptions
+from coverset.core.tables.reading import table_outputs
 
 
-def as_outputs(values: Any, classes: Any = None) -> Outputs:
-    """Wrap bare outputs or a data frame, or name the classes of outputs that have no names yet."""
-    if not isinstance(values, Outputs):
-        if classes is None and _columns_name_classes(values):
-            classes = values.columns
-        return Outputs(values, classes=unnamed_classes(0) if classes is None else classes)
-    if classes is None:
-        return values
-    check_same_classes(Classes.of(classes), values.classes)
-    return values if values.classes.named else replace(values, classes=classes)
+class _OfOutputs(Calibrated, Protocol):
+    """A calibration that judges outputs, and not images."""
+
+    @property
+    def kind(self) -> str:
+        """Whether it was made on "logits" or "probabilities"."""
 
 
-def _columns_name_classes(frame: Any) -> bool:
-    names = list(getattr(frame, "columns", ()))
-    return len(names) > 1 and len(set(names)) == len(names) and all(isinstance(n, str) for n in names)
+def as_outputs(values: Any, classes: Any = None, *, multilabel: bool = False) -> Outputs:
+    """What a caller gives to calibrate on, as `Outputs`.
+
+    Args:
+        values: an array, a data frame, which is read as the same table in a file is, or `Outputs`.
+        classes: the class names. They name outputs that have none, and put named ones in this order.
+        multilabel: the rows need not sum to 1.
+
+    Raises:
+        CoversetError: a frame has two readings, or the outputs are of other classes.
+    """
+    names = None if classes is None else Classes.of(classes)
+    if isinstance(values, Outputs):
+        return in_plain_form(named_as(values, names) if names else values)
+    if frame_headers(values):
+        return table_outputs(frame_table(values), TableOptions(classes=names, multilabel=multilabel))
+    return in_plain_form(Outputs(values, classes=names))
 
 
-def conform(given: Any, calibration: Calibrated, columns: int) -> Outputs:
-    """`given` as `Outputs` of the calibration's classes, model and kind of image, with `columns` values a row."""
-    outputs = given
-    if not isinstance(given, Outputs):
-        values = as_array(given, "outputs")
-        if values.ndim == 1 and len(values) in (0, columns):  # no rows, or one given alone
-            values = values.reshape(-1, columns)
-        outputs = as_outputs(values, given.columns if _columns_name_classes(given) else None)
-    check_same_classes(calibration.classes, outputs.classes)
+def conform(given: Any, calibration: _OfOutputs, columns: int) -> Outputs:
+    """`given` as `Outputs` with the calibration's classes in its order, and `columns` values a row.
+
+    Raises:
+        CoversetError: they are of other classes, another model or another kind of image.
+    """
+    outputs = given if isinstance(given, Outputs) else _wrapped(given, calibration.classes, columns)
     if calibration.model and outputs.model:
         calibration.model.check_same(outputs.model)
     if calibration.image_record and outputs.image_record:
         calibration.image_record.check_like(outputs.image_record)
+    outputs = in_order_of(outputs, calibration.classes)
+    own = class_of_column(outputs, calibration.classes)
+    if own is not None and (own == 0 or columns == 2) and not calibration.guarantee.multilabel:
+        outputs = with_both_columns(as_kind(outputs, calibration.kind), own, calibration.kind)
+        if columns == 1:
+            outputs = _second_column(outputs)
     if outputs.logits.shape[1] != columns:
         raise CoversetError(
             f"The calibration had {columns} outputs an image, but these have "
@@ -50,31 +78,59 @@ def conform(given: Any, calibration: Calibrated, columns: int) -> Outputs:
     return outputs
 
 
-def as_kind(outputs: Outputs, kind: str) -> Outputs:
-    """`outputs`, if they are the "logits" or "probabilities" that were calibrated."""
-    found = outputs.kind or guess_kind(outputs.logits)
-    binary = outputs.logits.shape[1] == 1
-    undecided = not outputs.kind and binary and kind == "logits" and len(outputs) < ENOUGH_TO_TELL
-    if found != kind and len(outputs) and not undecided:
-        Rows(outputs.logits[:64], "logits")  # a NaN would be the real cause
-        raise CoversetError(
-            f"The calibration was made on {kind}, but these outputs look like {found}. Give "
-            f"{kind}; if that is what they are, pass cs.Outputs(values, kind={kind!r})."
-        )
+def _wrapped(given: Any, classes: Classes, columns: int) -> Outputs:
+    headers = frame_headers(given)
+    if tuple(headers) == classes and not has_own_index(given):
+        return Outputs(as_array(given, "outputs"), classes=classes)
+    if headers:
+        return table_outputs(frame_table(given), TableOptions(known=classes))
+    values = as_array(given, "outputs")
+    if values.ndim != 1:
+        return Outputs(values)
+    name = column_header(given)
+    of_one_class = columns == 1 or (name is not None and len(classes) == 2 and classes.match([name]))
+    if len(values) == 0 or (len(values) == columns and not of_one_class):  # no rows, or one given alone
+        return Outputs(values.reshape(-1, columns), classes=series_names(given))
+    return Outputs(values, column_name=name)
+
+
+def _second_column(outputs: Outputs) -> Outputs:
+    first, second = outputs.logits.T
+    return replace(outputs, logits=second - first if outputs.kind == "logits" else second)
+
+
+def as_kind(outputs: Outputs, kind: str, calibrated_on: np.ndarray | None = None) -> Outputs:
+    """`outputs`, if they are the "logits" or "probabilities" that were calibrated. Percentages are divided.
+
+    `calibrated_on` are some of the calibration's outputs. New ones may look as odd as those did.
+
+    Raises:
+        CoversetError: they are of the other kind.
+    """
+    values = outputs.logits
+    found = outputs.kind or likely_kind(values)
+    if kind == "probabilities":
+        if outputs.kind != "logits" and (found != kind or outputs.kind) and are_percentages(values, True):
+            return from_percentages(outputs)
+        if found != kind and len(outputs):
+            _refuse_kind(outputs, kind, None if outputs.kind else why_not_logits(values))
+    elif found != kind:
+        undecided = not outputs.kind and values.shape[1] == 1 and len(outputs) < ENOUGH_TO_TELL
+        if len(outputs) and not undecided:
+            _refuse_kind(outputs, kind, None)
+    elif not outputs.kind:
+        doubt = why_not_logits(values)
+        if doubt and (calibrated_on is None or not why_not_logits(calibrated_on)):
+            _refuse_kind(outputs, kind, None)
     return outputs
 
 
-def check_same_classes(expected: Classes, found: Classes) -> None:
-    if len(found) != len(expected):
-        raise CoversetError(
-            f"The calibration has {len(expected)} classes, but these outputs have {len(found)}. "
-            "Use the model that was calibrated."
-        )
-    if found.named and expected.named and found != expected:
-        for place, name in enumerate(found):
-            if expected.find(name) != place:
-                fault = "differ" if expected.find(name) is None else "are in another order"
-                raise CoversetError(
-                    f"The classes {fault}: class {place} is {expected[place]!r} in the calibration "
-                    f"and {name!r} here. Give the same classes in the same order."
-                )
+def _refuse_kind(outputs: Outputs, kind: str, cause: str | None) -> None:
+    Rows(outputs.logits[:64], "logits")  # a NaN would be the real cause
+    if cause:
+        raise CoversetError(f"The calibration was made on {kind}. {cause}")
+    other = "probabilities" if kind == "logits" else "logits"
+    raise CoversetError(
+        f"The calibration was made on {kind}, but these outputs look like {other}. Give {kind}. If that is "
+        f'what they are, say so with `kind="{kind}"`, which cs.Outputs takes too.'
+    )

@@ -18,6 +18,20 @@ def library_of(array: Any) -> Any:
     return sys.modules["torch"] if hasattr(array, "detach") else np
 
 
+def frame_headers(values: Any) -> list[Any]:
+    """The column names of a data frame, an Arrow table or a structured array. Anything else has none."""
+    if isinstance(values, np.ndarray):
+        return list(values.dtype.names or ())
+    names = getattr(values, "column_names" if hasattr(type(values), "column_names") else "columns", ())
+    return names.tolist() if hasattr(names, "tolist") else list(names)
+
+
+def column_header(values: Any) -> str | None:
+    """The name of a series, or of a frame's only column."""
+    names = frame_headers(values) or [getattr(values, "name", None)]
+    return names[0] if len(names) == 1 and isinstance(names[0], str) else None
+
+
 def to_numpy(values: Any, what: str) -> np.ndarray:
     """View a list, frame, tensor or array as an array, without a copy where none is needed."""
     if hasattr(values, "detach"):
@@ -49,7 +63,8 @@ def as_array(values: Any, what: str) -> np.ndarray:
 
 def as_column(values: Any, n: int, what: str) -> np.ndarray:
     """One value for each of `n` images. Nothing is broadcast."""
-    column = to_numpy(values, what)
+    texts = isinstance(values, list | tuple) and values and all(isinstance(value, str) for value in values)
+    column = text_array(values) if texts else to_numpy(values, what)
     if column.ndim == 0 or column.shape[1:] == (1,):
         column = column.reshape(-1)
     if column.ndim != 1:
@@ -62,7 +77,8 @@ def as_column(values: Any, n: int, what: str) -> np.ndarray:
 
 def as_weights(values: Any, n: int) -> np.ndarray:
     weights = as_array(as_column(values, n, "weights"), "weights").astype(np.float64)
-    if (bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))).size:
+    bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
+    if bad.size:
         raise CoversetError(f"Weights must be finite and at least 0, but row {bad[0]} has {weights[bad[0]]}.")
     return weights
 
@@ -70,21 +86,24 @@ def as_weights(values: Any, n: int) -> np.ndarray:
 def as_names(values: Any, n: int, what: str) -> np.ndarray:
     """Groups or ids as text, so that 3, 3.0 and "3" are one name."""
     column = as_column(values, n, what)
-    if column.dtype.kind in "fO":
-        return text_array([_name(value, row, what) for row, value in enumerate(column.tolist())])
-    return column.astype(str)
+    if column.dtype.kind not in "fOST":
+        return column.astype(str)
+    cells = column.tolist()
+    if set(map(type, cells)) != {str}:
+        cells = [_name(cell, row, what) for row, cell in enumerate(cells)]
+    return text_array(cells)
 
 
 def text_array(texts: Sequence[str]) -> np.ndarray:
     """An array of fixed width, or of objects if one long text would make every row as long."""
     lengths = np.fromiter(map(len, texts), dtype=np.int64, count=len(texts))
-    padded = lengths.max(initial=0) * len(texts)
-    cheap = padded <= _MOST_PADDING * lengths.sum() + _FREE_WIDTH * len(texts)
-    return np.array(texts, dtype=str if cheap else object)
+    width = lengths.max(initial=0)
+    cheap = width * len(texts) <= _MOST_PADDING * lengths.sum() + _FREE_WIDTH * len(texts)
+    return np.array(texts, dtype=f"U{max(1, width)}" if cheap else object)
 
 
 def _name(value: object, row: int, what: str) -> str:
-    text = str(value)
+    text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
     if not isinstance(value, str) and text in ("None", "nan", "<NA>", "NaT"):
         raise CoversetError(f"The {what} have no value in row {row}. Fill it in, or leave the row out.")
     return str(int(value)) if isinstance(value, float) and value.is_integer() else text

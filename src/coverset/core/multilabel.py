@@ -112,6 +112,8 @@ def _kind_of(outputs: Outputs) -> str:
     if bad.size:
         raise CoversetError(f"Row {bad[0]} of the outputs holds NaN or +inf. Fix it or leave it out.")
     within = values.min(initial=0) >= 0 and values.max(initial=0) <= 1
+    if outputs.kind == "probabilities" and not within:
+        raise CoversetError("Probabilities lie between 0 and 1, but these do not. Divide percentages by 100.")
     return outputs.kind or ("probabilities" if within else "logits")
 
 
@@ -122,7 +124,8 @@ def calibrate_multilabel(
 
     Args:
         outputs: (n, classes), a logit or a probability for each class by itself; or a data frame or `Outputs`.
-        labels: (n, classes) of 0 and 1, or each image's class names as a list or joined by "|".
+        labels: (n, classes) of 0 and 1, or each image's class names as a list or joined by "|". The columns
+            of a data frame are matched to the classes by name.
         alpha: the share of true classes that may be missed.
         classes: the class names, in the order of the outputs.
         allow_empty: otherwise an empty set gets the top class.
@@ -133,7 +136,7 @@ def calibrate_multilabel(
     Raises:
         CoversetError: the labels do not fit the outputs, or no image has one.
     """
-    data = as_outputs(outputs, classes)
+    data = as_outputs(outputs, classes, multilabel=True)
     truth = data.true_classes() if labels is None else data.classes.encode_many(labels, len(data))
     if truth.ndim == 1:
         truth = truth[:, None] == np.arange(len(data.classes))

@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from coverset.core.class_names import unmarked
 from coverset.core.classes import Classes
-from coverset.core.errors import CoversetError, check_choice
+from coverset.core.errors import CoversetError, check_choice, listing
 from coverset.core.image_record import ImageRecord
-from coverset.core.inputs import as_array, as_names
+from coverset.core.inputs import as_array, as_names, column_header, frame_headers, to_numpy
 from coverset.core.provenance import Assumption, ModelRecord
 from coverset.core.signals import NO_SIGNALS, Signals
 
 MOST_CLASSES = 1_000_000
 MOST_VALUES = 10**10
 _CHECKSUM_ROWS = 16
+_NO_CLASSES = Classes(())
 
 
 @lru_cache(maxsize=8)
@@ -32,7 +34,10 @@ class Outputs:
     Attributes:
         logits: (n, classes) logits or probabilities, or (n,) for a binary problem.
         kind: "logits" or "probabilities"; None lets the values tell.
-        labels: (n,) class indices, or a mask (n, classes) if images have several.
+        labels: (n,) class indices, or a mask (n, classes) if images have several. Class names will do.
+        classes: the name of each column. Where a calibration has another order, the names decide.
+        column_name: the name of a binary problem's one column. It holds the second class's output, unless
+            this is the name of the first.
         signals: arrays with one row an image, such as "embedding" and "reconstruction". A dict will do.
         skipped: the images that have no row, with the reason for each.
         why_unlabelled: what kept the labels from being read. It matters only to a job that needs them.
@@ -46,7 +51,7 @@ class Outputs:
     kind: str | None = None
     ids: np.ndarray | None = None
     labels: np.ndarray | None = None
-    classes: Any = ()
+    classes: Any = _NO_CLASSES
     groups: np.ndarray | None = None
     signals: Signals = NO_SIGNALS
     skipped: dict[str, str] = field(default_factory=dict)
@@ -55,21 +60,28 @@ class Outputs:
     image_record: ImageRecord | None = None
     assumption: Assumption | None = None
     why_unlabelled: str | None = None
+    column_name: str | None = None
 
     def __post_init__(self) -> None:
         values = _checked_values(self.logits)
+        headers = frame_headers(self.logits)
         if self.kind is not None:
             check_choice("kind of outputs", self.kind, ("logits", "probabilities"))
         n = len(values)
         count = max(values.shape[1], 2)
-        classes = Classes.of(self.classes) or unnamed_classes(count)
+        classes = Classes.of(() if self.classes is None else self.classes)
+        if len(headers) > 1:
+            classes = _classes_of_frame(headers, classes)
+        classes = classes or unnamed_classes(count)
         if len(classes) != count:
             raise CoversetError(f"Got {len(classes)} class names for outputs with {count} classes.")
         checked = vars(self)  # the record is frozen
+        if values.shape[1] == 1:
+            checked["column_name"] = self.column_name or column_header(self.logits)
         checked["logits"] = values
         checked["classes"] = classes
         if self.labels is not None:
-            checked["labels"] = _checked_labels(self.labels, n, count)
+            checked["labels"] = _checked_labels(self.labels, n, classes)
         if self.ids is not None:
             checked["ids"] = as_names(self.ids, n, "ids")
         if self.groups is not None:
@@ -127,10 +139,34 @@ def _checked_values(given: ArrayLike) -> np.ndarray:
     return values
 
 
-def _checked_labels(labels: ArrayLike, n: int, count: int) -> np.ndarray:
-    positions = unnamed_classes(count)
-    several = np.shape(labels)[1:] == (count,)
-    return positions.encode_many(labels, n) if several else positions.encode(labels, n)
+def _classes_of_frame(headers: list[Any], given: Classes) -> Classes:
+    """The name of each column of a frame, as `given` spells it."""
+    own = Classes(headers)
+    if {"id", "label"} & {name.casefold() for name in own}:
+        raise CoversetError(
+            "Outputs takes a frame of outputs alone. Give its ids and labels as `ids=` and `labels=`."
+        )
+    if not given:
+        return Classes(unmarked(own), numbered=own.numbered)
+    places = given.match(own) if len(own) == len(given) else None
+    if places is None and own.named:
+        raise CoversetError(
+            f"The frame's columns are {listing(own)}, but `classes=` has {listing(given)}. Rename the columns."
+        )
+    if places is None or places == sorted(places) or not own.named:
+        return given
+    return Classes([given[place] for place in places], numbered=given.numbered)
+
+
+def _checked_labels(labels: ArrayLike, n: int, classes: Classes) -> np.ndarray:
+    if len(frame_headers(labels)) > 1:
+        mask = classes.encode_many(labels, n)
+        return mask.argmax(axis=1) if (mask.sum(axis=1) == 1).all() else mask
+    array = to_numpy(labels, "labels")
+    if array.shape[1:] == (len(classes),):
+        return classes.encode_many(array, n)
+    names = array.size and isinstance(array.flat[0], str | bytes)
+    return (classes if names else unnamed_classes(len(classes))).encode(array, n)
 
 
 def _checked_signals(given: Signals, n: int) -> Signals:

@@ -12,7 +12,7 @@ import numpy as np
 from coverset.core.blocks import for_each_block
 from coverset.core.errors import CoversetError
 from coverset.core.inputs import library_of, to_numpy
-from coverset.core.kinds import is_probability
+from coverset.core.kinds import check_probabilities
 from coverset.core.signals import Signals
 
 _HASHED_COLUMNS = 16
@@ -65,12 +65,8 @@ class Rows:
             self._exp[self.index, self.top] = 0
             self._rest = self._exp.sum(axis=1, keepdims=True)
             self._exp[self.index, self.top] = 1
-        elif not (valid := is_probability(to_numpy(values, "outputs"))).all():
-            row = int(np.argmin(valid))
-            raise CoversetError(
-                f"Probabilities were expected, but row {first + row} sums to {values[row].sum():.4g} and its "
-                f"least value is {values[row].min():.4g}. Give logits or probabilities throughout."
-            )
+        else:
+            check_probabilities(to_numpy(values, "outputs"), first)
 
     def __getitem__(self, chosen: np.ndarray) -> "Rows":
         return Rows(self.values[chosen], "logits" if self.from_logits else "probabilities")

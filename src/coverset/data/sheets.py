@@ -1,14 +1,11 @@
-"""Read a table into named columns, as spreadsheets and people save it."""
+"""Read a file into a table of named columns, as spreadsheets and people save it."""
 
 import csv
 import io
 import itertools
-import re
-from dataclasses import dataclass
 from pathlib import Path
 
 import charset_normalizer
-import clevercsv
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,136 +13,159 @@ import pyarrow.csv
 import pyarrow.parquet
 import python_calamine
 
-from coverset.core.errors import CoversetError
+from coverset.core.errors import CoversetError, listing
+from coverset.core.tables import roles
+from coverset.core.tables.cells import NUMBER, Numbers, cell_text, parse_numbers
+from coverset.core.tables.columns import Column, Table, header_key
+from coverset.core.tables.frames import frame_table
+from coverset.data import delimited
+from coverset.data.header_row import find_layout
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
-_NUMBER = re.compile(r"[+\u2212-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf)", re.IGNORECASE)
 _MOST_BYTES = 4 * 10**9
-_SAMPLE_LINES = 40
-_SAMPLE_WIDTH = 400
+_BLOCK_BYTES = 1 << 25
+_SHEET_HEAD_ROWS = 40
 
 
-@dataclass(frozen=True)
-class Sheet:
-    """Columns with their headers. Columns from text files are text until they are asked for as numbers."""
+class _TextColumn(Column):
+    """A column of a text file. Its cells stay with Arrow, which turns them into numbers quickly."""
 
-    path: Path
-    headers: list[str]
-    columns: list[pa.ChunkedArray]
+    def __init__(self, header: str, cells: pa.ChunkedArray, both_marks: bool) -> None:
+        super().__init__(header, len(cells))
+        self._cells = cells
+        self._both_marks = both_marks
 
-    def find(self, names: tuple[str, ...]) -> int | None:
-        """The column with the first of these headers, in any letter case."""
-        folded = [re.sub(r"[\s-]+", "_", header.casefold()) for header in self.headers]
-        for name in names:
-            if folded.count(name) > 1:
-                raise CoversetError(f"{self.path} has two columns called {name!r}. Remove or rename one.")
-            if name in folded:
-                return folded.index(name)
+    def _texts(self, step: int) -> list[str]:
+        cells = self._cells if step == 1 else self._cells.take(np.arange(0, self.length, step))
+        return list(map(str.strip, cells.to_pylist()))
+
+    def _plain_numbers(self) -> np.ndarray | None:
+        if self._both_marks or not self.length or not NUMBER.fullmatch(self._cells[0].as_py().strip()):
+            return None
+        cells = self._cells
+        if not cells[0].as_py().strip("0123456789.eE+-"):  # no spaces or comma to remove first
+            numbers = _cast(cells)
+            if numbers is not None:
+                return numbers
+        cells = pc.utf8_trim_whitespace(cells)
+        if not pc.any(pc.match_substring(cells, ".")).as_py():
+            cells = pc.replace_substring(cells, ",", ".")
+        return _cast(cells)
+
+    def _parsed(self) -> Numbers:
+        return parse_numbers(self.texts(), self._both_marks)
+
+
+def _cast(cells: pa.ChunkedArray) -> np.ndarray | None:
+    try:
+        return cells.cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
         return None
 
-    def text(self, column: int) -> np.ndarray:
-        cells = pc.utf8_trim_whitespace(self.columns[column].cast(pa.string())).fill_null("")
-        return np.array(cells.to_pylist(), dtype=str)
 
-    def _top(self, column: int) -> list[str]:
-        return [str(cell).strip() for cell in self.columns[column][:_SAMPLE_LINES].to_pylist()]
+def read_sheet(path: Path) -> Table:
+    """The table in a file of text, a workbook or a Parquet file.
 
-    def has_fractions(self, column: int) -> bool:
-        cells = self._top(column)
-        return all(map(_NUMBER.fullmatch, cells)) and any(re.search(r"[.,]0*[1-9]", cell) for cell in cells)
-
-    def has_numbers(self, column: int) -> bool:
-        """False for a column of remarks, which has text and no number near its top."""
-        cells = self._top(column)
-        return not cells or any(_NUMBER.fullmatch(cell) or cell.lower() == "nan" for cell in cells)
-
-    def numbers(self, column: int) -> np.ndarray:
-        cells = self.columns[column]
-        try:
-            return cells.cast(pa.float64()).to_numpy()
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            pass
-        cells = pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null("")
-        try:
-            plain = pc.replace_substring(pc.replace_substring(cells, ",", "."), "\u2212", "-")
-            return plain.cast(pa.float64()).to_numpy()
-        except pa.ArrowInvalid:
-            row, cell = next((r, c) for r, c in enumerate(cells.to_pylist()) if not _NUMBER.fullmatch(c))
-            fault = f"holds {cell!r}" if cell else "is blank"
-            raise CoversetError(
-                f"{self.path}: column {self.headers[column]!r} should hold numbers, but data row {row + 1} "
-                f"{fault}. Fix that cell, or remove the column."
-            ) from None
-
-
-def read_sheet(path: Path) -> Sheet:
+    Raises:
+        CoversetError: it is too large, damaged or ambiguous. The caller adds the file's name.
+    """
     if path.stat().st_size > _MOST_BYTES:
-        raise CoversetError(f"{path} passes the limit of 4 GB for a table. Save the outputs as .npy.")
+        raise CoversetError("The file passes the limit of 4 GB for a table. Save the outputs as .npy.")
+    suffix = path.suffix.lower()
     try:
-        if path.suffix.lower() == ".parquet":
-            about = pyarrow.parquet.read_metadata(path)
-            if about.num_rows * about.num_columns > _MOST_BYTES // 4:
-                raise CoversetError(f"{path} has over {_MOST_BYTES // 4:,} cells. Save the outputs as .npy.")
-            table = pyarrow.parquet.read_table(path)
-            return Sheet(path, table.column_names, table.columns)
-        return _parse(path, *(_workbook_text(path) if path.suffix.lower() == ".xlsx" else _file_text(path)))
-    except (pa.ArrowException, csv.Error, python_calamine.CalamineError) as error:
+        if suffix == ".parquet":
+            return _parquet_table(path)
+        if suffix == ".xlsx":
+            return _text_table(_workbook_text(path), ",")
+        return _file_table(path)
+    except (pa.ArrowException, python_calamine.CalamineError, OSError) as error:
         cause = " ".join(str(error).split())[:200]
         raise CoversetError(
-            f"{path} cannot be read as a table: {cause}. Fix that, or export it again."
+            f"The file cannot be read as a table: {cause}. Fix that, or export it again."
         ) from None
 
 
-def _workbook_text(path: Path) -> tuple[str, str]:
-    """The one sheet that has anything in it as CSV, so that it is then read as any other table is."""
-    with python_calamine.CalamineWorkbook.from_path(path) as book:
+def _parquet_table(path: Path) -> Table:
+    with pyarrow.parquet.ParquetFile(path) as file:
+        if file.metadata.num_rows * file.metadata.num_columns > _MOST_BYTES // 4:
+            raise CoversetError(f"The table has over {_MOST_BYTES // 4:,} cells. Save the outputs as .npy.")
+        # Data sets keep the images themselves in such columns.
+        wanted = [each.name for each in file.schema_arrow if not _holds_files(each)]
+        table = file.read(wanted).flatten()
+    return frame_table(
+        table.select([place for place, each in enumerate(table.schema) if not _holds_files(each)])
+    )
+
+
+def _holds_files(field: pa.Field) -> bool:
+    binary = pa.types.is_binary(field.type) or pa.types.is_large_binary(field.type)
+    return binary and header_key(field.name).rpartition("_")[2] in (
+        "bytes",
+        "image",
+        "img",
+        "data",
+        "jpg",
+        "png",
+    )
+
+
+def _workbook_text(path: Path) -> str:
+    """The one sheet that holds a table as CSV, so that it is then read as any other table is."""
+    with python_calamine.CalamineWorkbook.from_path(str(path)) as book:
         filled = [sheet for sheet in map(book.get_sheet_by_name, book.sheet_names) if sheet.height]
-        if len(filled) != 1:
-            names = ", ".join(sheet.name for sheet in filled) or "none"
+        tables = filled if len(filled) == 1 else list(filter(_holds_a_table, filled))
+        if len(tables) != 1:
+            names = listing(sheet.name for sheet in tables or filled) or "none"
             raise CoversetError(
-                f"{path} must have one sheet with data, but has {names}. Save that sheet alone."
+                f"The workbook must have one sheet with data, but has {names}. Save that sheet alone."
             )
         text = io.StringIO()
-        for row in filled[0].iter_rows():
-            csv.writer(text).writerow(
-                int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in row
-            )
-    return text.getvalue(), ","
+        csv.writer(text).writerows(
+            [int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in row]
+            for row in tables[0].iter_rows()
+        )
+    return text.getvalue()
 
 
-def _first_lines(text: str) -> list[str]:
-    return [line.group() for line in itertools.islice(re.finditer(r"[^\r\n]+", text), _SAMPLE_LINES)]
+def _holds_a_table(sheet: python_calamine.CalamineSheet) -> bool:
+    """False for a sheet of notes, which has neither a table's headers nor rows of numbers."""
+    number_rows = 0
+    for row in itertools.islice(sheet.iter_rows(), _SHEET_HEAD_ROWS):
+        cells = list(filter(None, map(cell_text, row)))
+        keys = set(map(header_key, cells))
+        if keys == {"path"} or (keys & set(roles.IDS) and keys & {*roles.LABELS, *roles.GROUPS}):
+            return True
+        numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
+        number_rows += numbers > 1 or 0 < numbers == len(cells)
+    return number_rows > 1
 
 
-def _file_text(path: Path) -> tuple[str, str]:
-    """A file's text and its delimiter."""
-    decoded = charset_normalizer.from_path(
-        path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
+def _file_table(path: Path) -> Table:
+    # With one character to judge, the first of these that decodes the whole file wins. Given more, the library
+    # finds a table of numbers so unlike prose that it may take valid UTF-8 for Windows-1252.
+    decoded = charset_normalizer.from_bytes(
+        path.read_bytes(),
+        steps=1,
+        chunk_size=1,
+        cp_isolation=["utf_8", "utf_16", "cp1252"],
+        preemptive_behaviour=False,
     ).best()
-    if decoded is None or not str(decoded).strip():
-        raise CoversetError(f"{path} is empty or is not text. Save the table as UTF-8 CSV.")
-    text = str(decoded).lstrip("\ufeff")
-    lines = _first_lines(text)
-    # The later half has no title in it, and short lines keep the detector quick on wide tables.
-    sample = "\n".join(line[:_SAMPLE_WIDTH] for line in lines[len(lines) // 2 :])
-    dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
-    return text, (dialect and dialect.delimiter) or ","
+    text = "" if decoded is None else str(decoded).lstrip("\ufeff")
+    if not text or text.isspace() or "\0" in text[:4]:
+        raise CoversetError("The file is empty or is not text. Save the table as UTF-8 CSV.")
+    del decoded
+    delimiter = delimited.find_delimiter(text)
+    if delimiter == " ":
+        text = delimited.with_single_spaces(text)
+    return _text_table(delimited.with_plain_quotes(text, delimiter), delimiter, check_quotes='"' in text)
 
 
-def _parse(path: Path, text: str, delimiter: str) -> Sheet:
-    lines = _first_lines(text)
-    rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter)]
-    filled = [sum(map(bool, row)) for row in rows]
-    start = next((place for place, count in enumerate(filled) if count > max(filled) // 2), 0)
-    first = rows[start]
-    headed = not all(_NUMBER.fullmatch(cell) for cell in first) or (
-        len(first) > 1 and first == [str(place) for place in range(len(first))]
-    )
-    body = text.index(lines[start], sum(map(len, lines[:start]))) + headed * len(lines[start])
-    names = [str(place) for place in range(len(first))]
+def _text_table(text: str, delimiter: str, check_quotes: bool = False) -> Table:
+    layout = find_layout(delimited.head_rows(text, delimiter))
+    names = [f"column {place + 1}" for place in range(layout.width)]
     table = pyarrow.csv.read_csv(
-        io.BytesIO(text[body:].encode() + b"\n"),
-        pyarrow.csv.ReadOptions(column_names=names, block_size=1 << 25),
+        pa.BufferReader(text[layout.body :].encode() + b"\n"),
+        pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
         pyarrow.csv.ParseOptions(
             delimiter=delimiter,
             newlines_in_values=True,
@@ -153,15 +173,40 @@ def _parse(path: Path, text: str, delimiter: str) -> Sheet:
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )
+    if check_quotes and len(table) < _line_count(text, layout.body):
+        _check_no_rows_in_cells(table, delimiter)
+    columns = [
+        _TextColumn(header, cells, layout.both_marks)
+        for header, cells in zip(layout.headers or names, _without_blank_rows(table).columns, strict=True)
+        if (header and layout.headers) or not _is_blank(cells).all()
+    ]
+    return Table(columns, headed=layout.headers is not None)
+
+
+def _line_count(text: str, start: int) -> int:
+    return (text.count("\n", start) or text.count("\r", start)) + (text[-1] not in "\r\n")
+
+
+def _check_no_rows_in_cells(table: pa.Table, delimiter: str) -> None:
+    """Two stray quotes enclose the rows between them, and look like a cell of several lines."""
+    for cells in table.columns:
+        for row in np.flatnonzero(pc.match_substring_regex(cells, "[\r\n]").to_numpy()).tolist():
+            lines = cells[row].as_py().replace("\r", "\n").split("\n")
+            if lines[0].count(delimiter) + lines[-1].count(delimiter) >= table.num_columns - 1:
+                raise CoversetError(
+                    f"A quote in data row {row + 1} is not closed until a later row, so the rows between would be "
+                    "lost. Remove the quote, or close it."
+                )
+
+
+def _without_blank_rows(table: pa.Table) -> pa.Table:
     blank = np.ones(len(table), dtype=bool)
-    for column in table.columns:
-        if blank.any():
-            blank &= _is_blank(column)
-    table = table.filter(~blank) if blank.any() else table
-    headers = first if headed else names
-    kept = [place for place, name in enumerate(headers) if name or not _is_blank(table[place]).all()]
-    return Sheet(path, [headers[place] for place in kept], [table[place] for place in kept])
+    for cells in table.columns:
+        blank &= _is_blank(cells)
+        if not blank.any():
+            return table
+    return table.filter(~blank)
 
 
-def _is_blank(column: pa.ChunkedArray) -> np.ndarray:
-    return pc.equal(pc.utf8_trim_whitespace(column), "").to_numpy()
+def _is_blank(cells: pa.ChunkedArray) -> np.ndarray:
+    return pc.equal(pc.utf8_trim_whitespace(cells), "").to_numpy()

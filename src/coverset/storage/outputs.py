@@ -1,62 +1,111 @@
 """Open a file of saved outputs, whether coverset wrote it or a user did."""
 
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from coverset.core.classes import Classes
 from coverset.core.conform import as_outputs
-from coverset.core.errors import CoversetError
+from coverset.core.errors import CoversetError, naming, refuse_unused
 from coverset.core.outputs import Outputs
 from coverset.core.paths import PathLike, existing_file
-from coverset.data.sheets import SUFFIXES, read_sheet
-from coverset.data.tables import _OUTPUT_PREFIX, PATHS, _output_columns, from_arrays, from_sheet
+from coverset.core.tables.columns import Table
+from coverset.core.tables.options import TableOptions
+from coverset.core.tables.reading import table_outputs
+from coverset.data import arrays, sheets
+from coverset.data.manifest import lists_images
 from coverset.storage.archive import is_archive, load
+from coverset.storage.sample_sheet import is_sample, sample_outputs
 
 
-def read_outputs(path: PathLike, *, classes: Any = None) -> Outputs:
-    """Read saved outputs: a coverset file, CSV, TSV, Parquet, .npy or .npz. See docs/formats.md."""
-    return _read_file(existing_file(path), classes, None)
+def read_outputs(
+    path: PathLike,
+    *,
+    classes: Any = None,
+    label_column: str | None = None,
+    id_column: str | None = None,
+    kind: str | None = None,
+) -> Outputs:
+    """Read a model's saved outputs. See docs/tables.md.
+
+    Args:
+        path: a file made by `infer`, or CSV, TSV, text, xlsx, Parquet, .npy or .npz.
+        classes: the class names. They pick the columns of outputs and their order, or name unnamed ones.
+        label_column, id_column: the headers of those columns, where the usual names do not settle it.
+        kind: "logits" or "probabilities", where the values do not tell.
+
+    Returns:
+        The outputs, with the ids, labels, groups and weights that the file holds. If the labels are faulty,
+        `why_unlabelled` says how, and only a job that needs them fails.
+
+    Raises:
+        CoversetError: the file holds no outputs, or has two readings.
+    """
+    return _read(existing_file(path), _options(None, classes, label_column, id_column, kind))
 
 
-def _read_file(path: Path, classes: Any, known: Classes | None) -> Outputs:
-    if is_archive(path):
-        outputs = load(path)
-        if not isinstance(outputs, Outputs):
-            raise CoversetError(
-                f"{path} holds a calibration, not a model's outputs. Check the order of paths."
-            )
-        return as_outputs(outputs, classes)
-    if path.suffix.lower() in (".npy", ".npz"):
-        return from_arrays(path, classes, known)
-    if path.suffix.lower() not in SUFFIXES:
-        raise CoversetError(
-            f"{path} is no kind of file that holds outputs. Give a file made by infer, or one ending in "
-            f"{', '.join(SUFFIXES)}, .npy or .npz."
-        )
-    return from_sheet(read_sheet(path), classes, known)
-
-
-def saved_outputs(path: Path, known: Classes | None, classes: Any = None) -> Outputs | None:
-    """The outputs in `path`, or None if it holds images or lists them. `known` are a calibration's classes."""
-    suffix = path.suffix.lower()
-    if path.is_dir() or (not is_archive(existing_file(path)) and suffix not in (*SUFFIXES, ".npy", ".npz")):
+def saved_outputs(
+    path: Path,
+    known: Classes | None,
+    classes: Any = None,
+    *,
+    label_column: str | None = None,
+    id_column: str | None = None,
+    kind: str | None = None,
+) -> Outputs | None:
+    """As `read_outputs`, but None if `path` holds images or lists them. `known` are a calibration's classes."""
+    if path.is_dir():
         return None
-    if suffix not in SUFFIXES or is_archive(path):
-        return None if suffix == ".npy" and _holds_images(path) else _read_file(path, classes, known)
-    sheet = read_sheet(path)
-    if sheet.find(PATHS) is not None:
-        named = sum(
-            bool(_OUTPUT_PREFIX.match(h) or (known and known.find(h) is not None)) for h in sheet.headers
-        )
-        if (known and not named) or not _output_columns(sheet, set()):
+    file = existing_file(path)
+    options = _options(known, classes, label_column, id_column, kind)
+    suffix = file.suffix.lower()
+    if is_archive(file) or (suffix in arrays.SUFFIXES and not arrays.holds_images(file)):
+        return _read(file, options)
+    if suffix not in sheets.SUFFIXES:
+        return None
+    with naming(file):
+        table = sheets.read_sheet(file)
+        if not is_sample(table) and lists_images(table, options):
             return None
-    return from_sheet(sheet, classes, known)
+        return _with_file_name(_table_outputs(table, options), file)
 
 
-def _holds_images(path: Path) -> bool:
-    with suppress(ValueError, EOFError):
-        return np.load(path, mmap_mode="r", allow_pickle=False).ndim > 2
-    return False
+def _options(
+    known: Classes | None, classes: Any, label_column: str | None, id_column: str | None, kind: str | None
+) -> TableOptions:
+    names = None if classes is None else Classes.of(classes)
+    return TableOptions(classes=names, known=known, label_column=label_column, id_column=id_column, kind=kind)
+
+
+def _read(path: Path, options: TableOptions) -> Outputs:
+    suffix = path.suffix.lower()
+    with naming(path):
+        if is_archive(path):
+            return _archived_outputs(path, options)
+        if suffix in arrays.SUFFIXES:
+            return _with_file_name(arrays.array_outputs(path, options), path)
+        if suffix in sheets.SUFFIXES:
+            return _with_file_name(_table_outputs(sheets.read_sheet(path), options), path)
+    raise CoversetError(
+        f"{path} is no kind of file that holds outputs. Give a file made by infer, or one ending in "
+        f"{', '.join((*sheets.SUFFIXES, *arrays.SUFFIXES))}."
+    )
+
+
+def _table_outputs(table: Table, options: TableOptions) -> Outputs:
+    return sample_outputs(table, options) if is_sample(table) else table_outputs(table, options)
+
+
+def _archived_outputs(path: Path, options: TableOptions) -> Outputs:
+    outputs = load(path)
+    if not isinstance(outputs, Outputs):
+        raise CoversetError(f"{path} holds a calibration, not a model's outputs. Check the order of paths.")
+    refuse_unused("on a file made by infer", label_column=options.label_column, id_column=options.id_column)
+    if options.kind and outputs.kind not in (None, options.kind):
+        raise CoversetError(f"{path} holds {outputs.kind}. Leave `kind=` out.")
+    return as_outputs(replace(outputs, kind=options.kind) if options.kind else outputs, options.classes)
+
+
+def _with_file_name(outputs: Outputs, path: Path) -> Outputs:
+    reason = outputs.why_unlabelled
+    return outputs if reason is None else replace(outputs, why_unlabelled=f"{path}: {reason}")
