@@ -1,3 +1,4 @@
+import ntpath
 from dataclasses import replace
 
 import numpy as np
@@ -69,3 +70,12 @@ def test_rows_of_two_models_or_a_changed_column_are_refused(tmp_path):
         frame.to_csv(tmp_path / "c.csv", index=False)
         with pytest.raises(cs.CoversetError, match=message):
             cs.read_outputs(tmp_path / "c.csv")
+
+
+def test_an_image_on_another_drive_keeps_its_whole_path(tmp_path, monkeypatch):
+    pytest.importorskip("PIL")
+    (tmp_path / "photos").mkdir()
+    (tmp_path / "photos" / "a.png").touch()
+    monkeypatch.setattr("os.path.relpath", lambda *_: ntpath.relpath("D:/a.png", "C:/jobs"))
+    write_sample(tmp_path / "photos", 1, tmp_path / "s.csv")
+    assert pd.read_csv(tmp_path / "s.csv").path.tolist() == [str(tmp_path / "photos" / "a.png")]
