@@ -55,7 +55,7 @@ def test_photos_read_as_a_viewer_shows_them(tmp_path, image, name, expected):
 def test_exif_rotation(tmp_path):
     class Shape(torch.nn.Module):
         def forward(self, images):
-            return torch.tensor([images.shape[2:]] * len(images))
+            return torch.tensor([images.shape[2:]] * len(images)).float()
 
     exif = Image.Exif()
     exif[0x0112] = 6

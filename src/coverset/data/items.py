@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +91,8 @@ class Items(Source):
         """Each item's label. One that cannot be read gets no row, so it may borrow another's."""
         for index in () if self._is_array else range(len(self)):
             if index not in self._labels and index not in self._unreadable:
-                self._digest(index)
+                with suppress(UnreadableError):
+                    self._image(index)
         labels = [self._labels.get(row) for row in self._label_rows().tolist()]
         if not labels or None in labels:
             raise CoversetError(

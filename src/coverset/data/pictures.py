@@ -50,7 +50,7 @@ class Units(NamedTuple):
     offset: float = 0.0
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Picture:
     """An image as its file stores it.
 
@@ -153,8 +153,9 @@ def is_nodata(stored: np.ndarray, nodata: float) -> np.ndarray:
     """Which values are the mark for nodata."""
     if math.isnan(nodata):
         return np.isnan(stored)
-    if stored.dtype.kind != "f" or nodata == 0 or math.isinf(nodata):
-        return stored == nodata
+    if math.isinf(nodata) or nodata == 0 or stored.dtype.kind != "f":
+        # Beside a float, whole numbers would all be converted first.
+        return stored == (int(nodata) if float(nodata).is_integer() else nodata)
     slack = _NODATA_TOLERANCE * abs(nodata)
     with np.errstate(over="ignore"):
         return (stored >= nodata - slack) & (stored <= nodata + slack)
@@ -179,16 +180,17 @@ def digest_of(pixels: np.ndarray, missing: np.ndarray | None = None) -> int:
 def is_plain(pixels: np.ndarray) -> bool:
     """Whether another image could equal this one by chance, as a flat, striped or tiny one could."""
     height, width = pixels.shape[1:]
-    glance = pixels[:, :: max(1, height // _GLANCE_SIDE), :: max(1, width // _GLANCE_SIDE)]
-    return all(_corners(part) < _FEWEST_CORNERS for part in (glance, pixels))
+    glance = pixels[0, :: max(1, height // _GLANCE_SIDE), :: max(1, width // _GLANCE_SIDE)]
+    if np.count_nonzero(_corners(glance)) >= _FEWEST_CORNERS:  # this settles most images
+        return False
+    return bool(np.count_nonzero(_corners(pixels).any(axis=0)) < _FEWEST_CORNERS)
 
 
-def _corners(pixels: np.ndarray) -> int:
-    """The pixels that differ both from the one above and from the one to their left."""
-    bits = pixels.view(f"u{pixels.itemsize}")  # so that NaN equals NaN
-    inner = bits[:, 1:, 1:]
-    differs = (inner != bits[:, :-1, 1:]) & (inner != bits[:, 1:, :-1])
-    return int(np.count_nonzero(differs.any(axis=0)))
+def _corners(pixels: np.ndarray) -> np.ndarray:
+    """Which values differ both from the one above and from the one to their left."""
+    bits = pixels if pixels.dtype == np.uint8 else pixels.view(np.uint32)  # so that NaN equals NaN
+    inner = bits[..., 1:, 1:]
+    return (inner != bits[..., :-1, 1:]) & (inner != bits[..., 1:, :-1])
 
 
 def check_size(*sides: int) -> None:

@@ -110,7 +110,7 @@ def _valid_pixels(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The flat places of the window's pixels that hold data, and their values (n, bands)."""
     stored = bands.stored(window)
-    marked = either(bands.marked(stored, window), bands.transparent(stored, window))
+    marked = bands.missing(stored, window)
     if nodata is not None:
         marked = either(marked, is_nodata(stored, nodata))
     missing = np.zeros(stored.shape[1:], dtype=bool) if marked is None else _left_out(stored, marked)
@@ -223,9 +223,8 @@ def _codes_in(band: RasterBands, window: Window, nodata: float | None) -> tuple[
     """Each pixel's code, and whether it is a label, as flat arrays."""
     with _reading(band.raster):
         codes = band.stored(window)
-        unlabelled = np.isnan(codes)
-        for mask in (band.marked(codes, window), band.transparent(codes, window)):
-            unlabelled |= False if mask is None else mask
+        missing = band.missing(codes, window)
+    unlabelled = np.isnan(codes) if missing is None else np.isnan(codes) | missing
     if nodata is not None:
         unlabelled |= is_nodata(codes, nodata)
     return codes.ravel(), ~unlabelled.ravel()

@@ -44,6 +44,8 @@ def select_bands(
         if count not in (None, len(own.places)):
             raise _other_count(len(own.places), count, names)
         return own
+    if names == own.names:
+        return own
     places = match_bands(names, own.names, loosely=given is None and not picture.described)
     if places is None and len(own.places) != len(names) and not (given or picture.described):
         raise _other_count(len(own.places), len(names), names)

@@ -1,5 +1,6 @@
 """Load one image for one model: its bands, in its units, with NaN where there is no data."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -23,7 +24,7 @@ LEAST_VALID_SHARE = 0.25
 _NOTABLE_ZERO_SHARE = 0.05
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Loaded:
     """One image in the model's units, at its own size.
 
@@ -78,8 +79,8 @@ class Loader:
         conversion = self._conversion(picture, selection)
         zero_share = self._zero_share(picture, stored)
         values = conversion.apply(stored, self._missing(picture, selection, stored))
-        low = values.min()
-        nodata = float(np.isnan(values).mean()) if np.isnan(low) else 0.0
+        low = float(values.min())
+        nodata = float(np.isnan(values).mean()) if math.isnan(low) else 0.0
         if 1 - nodata - zero_share < LEAST_VALID_SHARE:
             raise UnreadableError(NO_DATA)
         full_scale = 255 if values.dtype == np.uint8 else 1

@@ -39,11 +39,16 @@ def check_all_fit(steps: Steps, survey: Survey) -> None:
     found = survey.value_range
     if found is None:
         return
-    if not steps.value_range:
+    if steps.value_range:
+        check_same_units(steps.value_range, found, "the model takes")
+        _check_mean(steps, steps.value_range, np.empty(0))
+    else:
         _check_mean(steps, found, survey.extents)
+
+
+def warn_if_normalised(steps: Steps, found: tuple[float, float] | None) -> None:
+    if not (steps.value_range and found):
         return
-    check_same_units(steps.value_range, found, "the model takes")
-    _check_mean(steps, steps.value_range, np.empty(0))
     low, high = steps.value_range
     if found[0] < low - 1.5 * (high - low):
         warn(

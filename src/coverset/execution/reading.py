@@ -15,13 +15,13 @@ from coverset.data.pictures import Picture, UnreadableError, Wanted
 from coverset.data.selection import Selection, select_bands
 from coverset.data.source import Source
 from coverset.execution.loading import Loaded, Loader
-from coverset.execution.model_range import check_all_fit, check_one_fits
+from coverset.execution.model_range import check_all_fit, check_one_fits, warn_if_normalised
 from coverset.execution.survey import Survey
 
 __all__ = ["Loaded", "Reader"]
 
-# A job is refused at once if none of this many first tiles has the calibration's size.
-_SIZE_PROBES = 16
+# A job is refused at once if this many first images do not fit the model or the calibration.
+_PROBES = 16
 
 
 class Reader:
@@ -31,6 +31,7 @@ class Reader:
         source: the images. If it is `expecting` a calibration's record, they are read as those were.
         preprocessing: the model's bands and units.
         likely_bands: the number of bands that the model seems to take.
+        digests: has no effect, as every image gets its digest.
         enough: if given, photos may be decoded smaller, down to this side.
     """
 
@@ -67,7 +68,8 @@ class Reader:
         """The first image that can be used. Asking for it also checks what the first images can show."""
         if not self._started:
             self._first = next(self._usable(range(len(self.source))), None)
-            self._check_first_sizes()
+            if self._first:
+                self._check_early(self._first)
             self._started = True
         return self._first
 
@@ -137,15 +139,21 @@ class Reader:
             count = self._likely_bands
         return select_bands(picture, names, count, self._given_bands)
 
-    def _check_first_sizes(self) -> None:
-        expected = self._expected
-        first = self._first
-        if not (expected and first and first.facts.resolution) or expected.takes_size(first.size):
-            return
-        probes = itertools.islice(self._usable(range(first.index, len(self.source))), _SIZE_PROBES)
-        if not any(expected.takes_size(image.size) for image in probes):
+    def _check_early(self, first: Loaded) -> None:
+        """Refuse now what `finish` would refuse after the long work. One image alone may be an odd one."""
+        try:
+            self._check_so_far()
+        except CoversetError:
+            for _ in itertools.islice(self._usable(range(first.index, len(self.source))), _PROBES):
+                pass
             with naming(self.source.name_of(first.index)):
-                expected.check_size(first.size)
+                self._check_so_far()
+
+    def _check_so_far(self) -> None:
+        check_all_fit(self._steps, self._survey)
+        if self._expected and (record := self.image_record):
+            # The values are left to the caller, since a certificate allows for a fault in them.
+            self._expected.check_like(replace(record, value_range=None))
 
     def finish(self, nodata: np.ndarray) -> None:
         """Check the job as a whole, and tell the caller of every image that was skipped or filled in.
@@ -158,12 +166,13 @@ class Reader:
         if failed and len(failed) == len(self.source):
             raise CoversetError(f"No image could be read: {listing(failed, 3)}.")
         self._survey.check_one_unit()
-        check_all_fit(self._steps, self._survey)
+        self._check_so_far()
+        warn_if_normalised(self._steps, self.value_range)
         if failed:
             warn(f"Could not read {len(failed)} of {len(self.source)} images: {listing(failed)}.")
         self._warn_of_nodata(nodata)
         if self._expected:
-            self._compare_with(self._expected)
+            self._warn_if_unlike(self._expected)
 
     def _warn_of_nodata(self, nodata: np.ndarray) -> None:
         if empty := [name for name, why in self.skipped.items() if why == NO_DATA]:
@@ -176,15 +185,10 @@ class Reader:
                 f"{listing(zeros, 3)}. If 0 stands for nodata, say so with `nodata=0`."
             )
 
-    def _compare_with(self, expected: ImageRecord) -> None:
-        record = self.image_record
-        if record is None:
-            return
-        # The values are left to the caller, since a certificate allows for a fault in them.
-        expected.check_like(replace(record, value_range=None))
+    def _warn_if_unlike(self, expected: ImageRecord) -> None:
         if odd := self._survey.unlike_in_size(expected):
             warn(f"{len(odd)} tiles have another size than the calibration's: {listing(odd, 3)}.")
-        if record.tags == "ignored" and expected.tags is None:
+        if expected.tags is None and (record := self.image_record) and record.tags == "ignored":
             warn(
                 "The images' scale and offset tags were not applied, since the calibration is of an earlier "
                 "version that read stored values. If its images were stored in another way, calibrate again."
