@@ -8,7 +8,7 @@ from small_models import BandMeans
 
 import coverset as cs
 
-MODEL = cs.Model(BandMeans(), size=448, device="cpu")  # two images a chunk
+MODEL = cs.Model(BandMeans(), size=448, precision="float32", device="cpu")  # two images a chunk
 IMAGES = tiles(6)[0]
 
 

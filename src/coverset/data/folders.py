@@ -85,8 +85,8 @@ class Folder(Files):
 
     def _refuse_training_split(self, label_of: dict[str, str]) -> None:
         """Refuse class folders under train/ beside others, whatever those others are under."""
-        above = [folder.split("/")[: folder.split("/").index(label)] for folder, label in label_of.items()]
-        in_training = {"train" in map(split_of, parts) for parts in above}
+        above = [f"/{folder}/".rpartition(f"/{label}/")[0] for folder, label in label_of.items()]
+        in_training = {"train" in map(split_of, path.split("/")) for path in above}
         if len(in_training) > 1:
             raise CoversetError(
                 f"{self.root} holds a training split beside other images, and they must not be used together. "
