@@ -74,6 +74,18 @@ def test_a_probability_of_zero_in_one_band_is_a_value(read):
     assert read(as_bands(certain), codes=as_bands(certain)).logits[:, 0].tolist() == certain.tolist()
 
 
+def test_one_band_may_be_of_either_class(read):
+    codes = as_bands(LABELS > 0)
+    sets = [
+        cs.calibrate(outputs).predict(outputs).mask
+        for outputs in (
+            read(as_bands(SHARES[:, 0]), ["Forest"], codes=codes, classes=["Forest", "Other"]),
+            read(as_bands(1 - SHARES[:, 0]), ["Other"], codes=codes, classes=["Forest", "Other"]),
+        )
+    ]
+    assert (sets[0] == sets[1]).mean() > 0.99 and sets[0].sum(axis=1).mean() < 1.5
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])
 def test_alpha_is_a_mask_and_no_class(read, dtype):
     bands = as_bands(np.c_[np.rint(100 * SHARES), 255 * (np.arange(400) >= 40)], dtype)

@@ -139,6 +139,6 @@ class Listed(Files):
         return self._manifest.label_texts().tolist()
 
     def _own_indices(self, classes: Classes) -> np.ndarray:
-        from coverset.data.tables import encode_text_labels
+        from coverset.core.tables.labels import encode_text_labels
 
         return encode_text_labels(classes, self._manifest.label_texts())

@@ -11,8 +11,8 @@ from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from coverset.core.classes import Classes
-from coverset.core.conform import as_outputs
 from coverset.core.errors import CoversetError, check_choice, check_count, naming
+from coverset.core.matching import named_as
 from coverset.core.outputs import Outputs
 from coverset.core.paths import PathLike
 from coverset.core.provenance import Assumption
@@ -57,11 +57,16 @@ def pixel_blocks(
         bands = _class_bands(raster, known)
         converter = PixelValues(bands.dtype, bands.tags, kind)
         names = _own_classes(bands, known)
+    # The one band of a binary problem may say which class it is of.
+    only_name = (bands.descriptions[0] or None) if len(bands.indexes) == 1 else None
     for window in _windows(raster):
         with _reading(raster):
             places, values = _valid_pixels(bands, converter, window, nodata)
-            outputs = Outputs(converter.convert(values), kind=converter.kind, classes=names)
-            outputs = outputs if known is None or names.aliases else as_outputs(outputs, known)
+            outputs = Outputs(
+                converter.convert(values), kind=converter.kind, classes=names, column_name=only_name
+            )
+            if known and not names.aliases:
+                outputs = named_as(outputs, known, "the class list")
         yield PixelBlock(window, places, outputs)
 
 
