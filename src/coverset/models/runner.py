@@ -39,7 +39,7 @@ def logits_of(result: Any) -> torch.Tensor:
     if not isinstance(result, torch.Tensor) or result.shape[2:].numel() > 1:
         found = f"shape {tuple(result.shape)}" if isinstance(result, torch.Tensor) else type(result).__name__
         raise CoversetError(f"The model must return outputs of shape (images, classes), not {found}.")
-    if not result.is_floating_point():
+    if not result.is_floating_point() and result.shape[1:].numel() == 1:
         raise CoversetError("The model returns labels. It must return a logit or probability for each class.")
     return result.reshape(*result.shape[:1] or [1], -1).float()
 
