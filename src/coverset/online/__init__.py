@@ -1,1 +1,1 @@
-"""Life after deployment, as pure updates of explicit state."""
+"""After deployment: `Stream` follows labels as they come, and `Monitor` watches for drift without them."""

@@ -1,54 +1,100 @@
-"""A test martingale: a gambler whose wealth can only grow large if the images drift.
+"""A test martingale for each signal: wealth that starts at 1, and can only grow large if the signal drifts.
 
-Without drift, the smoothed conformal p-values of a signal are independent and uniform, so by Ville's
-inequality the wealth ever passes c with probability at most 1 / c.
+Each bet is a distribution of the p-value under some drift. Its stake is multiplied by the chance that it gave
+to the image's bin, over the chance without drift, which is a fair game. A drift may begin at any time, so part
+of the wealth waits in reserve and is staked little by little. docs/streams.md has the proof of the bound.
 """
 
-from bisect import bisect_left, bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-# The simple jumper (Vovk et al. 2021) bets on low, on no or on high p-values, and moves a share of its
-# wealth between those at each step. A rare jumper loses little in calm times; a frequent one turns quickly.
-_BETS = np.array([-1.0, 0.0, 1.0])
-_JUMPS = np.array([1e-4, 1e-3, 1e-2])[:, None]
-_AT_ONCE = 1 << 14
+from coverset.online.ranks import Spans
 
 
-def fresh_wealth(signals: int) -> np.ndarray:
-    """Log wealth (signals, jumpers, bets), which sums to 1."""
-    return np.full((signals, len(_JUMPS), len(_BETS)), -np.log(signals * len(_JUMPS) * len(_BETS)))
+class Bet(NamedTuple):
+    """A distribution function on 0..1, and its weight among the bets."""
+
+    cdf: Callable[[np.ndarray], np.ndarray]
+    weight: float
 
 
-def p_values(pool: np.ndarray, new: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The smoothed p-value of each of `new` among the sorted `pool` and those before it, and the new pool.
+def _low(p: np.ndarray, power: float) -> np.ndarray:
+    return p**power
 
-    Each value must join the pool: against a frozen one, the p-values would not be independent.
+
+def _high(p: np.ndarray, power: float) -> np.ndarray:
+    return 1 - (1 - p) ** power
+
+
+def _tilted(p: np.ndarray, slope: float) -> np.ndarray:
+    return p - slope / 2 * p * (1 - p)
+
+
+# A state file holds the stakes in this order. The first two are the bets of the simple jumper (Vovk et al. 2021).
+BETS = (
+    Bet(lambda p: _tilted(p, -1), 3),
+    Bet(lambda p: _tilted(p, 1), 3),
+    Bet(lambda p: _tilted(p, -0.5), 2),
+    Bet(lambda p: _tilted(p, 0.5), 2),
+    # One tail empties.
+    Bet(lambda p: _low(p, 1.5), 2),
+    Bet(lambda p: _high(p, 1.5), 2),
+    Bet(lambda p: _low(p, 3), 1),
+    Bet(lambda p: _high(p, 3), 1),
+    # One tail fills.
+    Bet(lambda p: _low(p, 0.55), 1),
+    Bet(lambda p: _high(p, 0.55), 1),
+    Bet(lambda p: _low(p, 0.25), 1),
+    Bet(lambda p: _high(p, 0.25), 1),
+    # A wider spread, and a narrower one.
+    Bet(lambda p: (_low(p, 0.4) + _high(p, 0.4)) / 2, 1),
+    Bet(lambda p: (p + p**2 * (3 - 2 * p)) / 2, 1),
+)
+_LOG_SHARES = np.log([bet.weight / sum(bet.weight for bet in BETS) for bet in BETS])
+# After t images, the reserve is down to (1 + t / this) ** -0.5 of its start.
+_RESERVE_IMAGES = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Wealth:
+    """The logs of each signal's stakes (signals, bets) and of its reserve (signals,)."""
+
+    stakes: np.ndarray
+    reserve: np.ndarray
+
+    @property
+    def log_total(self) -> np.ndarray:
+        return np.logaddexp(np.logaddexp.reduce(self.stakes, axis=-1), self.reserve)
+
+
+def first_wealth(signals: int) -> Wealth:
+    """Half is staked at once, on a drift that is there from the start."""
+    half = np.log(0.5)
+    return Wealth(np.tile(half + _LOG_SHARES, (signals, 1)), np.full(signals, half))
+
+
+def play(wealth: Wealth, spans: Spans, earlier: int) -> tuple[np.ndarray, Wealth]:
+    """Bet on some images, after `earlier` others.
+
+    Returns:
+        The log of each signal's wealth after each image (images, signals), and the wealth after the last.
     """
-    if len(new) > _AT_ONCE:  # inserting into one long list would take quadratic time
-        parts = []
-        for start in range(0, len(new), _AT_ONCE):
-            part, pool = p_values(pool, new[start : start + _AT_ONCE], rng)
-            parts.append(part)
-        return np.concatenate(parts), pool
-    below, up_to = (np.searchsorted(pool, new, side) for side in ("left", "right"))
-    earlier: list[float] = []
-    for place, value in enumerate(new.tolist()):
-        left, right = bisect_left(earlier, value), bisect_right(earlier, value)
-        below[place] += left
-        up_to[place] += right
-        earlier.insert(right, value)
-    shares = (below + rng.random(len(new)) * (up_to - below + 1)) / (len(pool) + 1 + np.arange(len(new)))
-    return shares, np.insert(pool, np.searchsorted(pool, earlier), earlier)
+    times = earlier + np.arange(len(spans.low) + 1)
+    log_left = -0.5 * np.log((_RESERVE_IMAGES + times) / (_RESERVE_IMAGES + earlier))
+    log_released = log_left[:-1] + np.log(-np.expm1(np.diff(log_left)))
+    added = log_released[:, None, None] + wealth.reserve[:, None] + _LOG_SHARES
 
-
-def bet(log_wealth: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Play `p` (images, signals). Returns the new log wealth, and the log of its total after each image."""
-    scale = np.logaddexp.reduce(log_wealth, axis=2, keepdims=True)
-    shares, scales = np.exp(log_wealth - scale), np.empty((len(p), *scale.shape))
-    for step, factors in enumerate(1 + _BETS * (p[:, :, None, None] - 0.5)):
-        shares = ((1 - _JUMPS) * shares + _JUMPS / len(_BETS)) * factors
-        growth = shares.sum(axis=2, keepdims=True)
-        shares /= growth
-        scale = scales[step] = scale + np.log(growth)
-    return np.log(shares) + scale, np.logaddexp.reduce(scales.reshape(len(p), scale.size), axis=1)
+    ends = np.array(spans)
+    up_to_low, up_to_high = np.stack([bet.cdf(ends) for bet in BETS], axis=-1)
+    chances = up_to_high - up_to_low
+    # Rounding may leave no chance at all to a bin at the very end of a long stream.
+    log_factors = np.log(np.maximum(chances, np.finfo(float).tiny) / (spans.high - spans.low)[:, :, None])
+    # stake = (stake + added) * factor for each image in turn, with the growth so far divided out.
+    growth = log_factors.cumsum(axis=0)
+    terms = np.concatenate([wealth.stakes[None], added - (growth - log_factors)])
+    stakes = growth + np.logaddexp.accumulate(terms, axis=0)[1:]
+    reserves = wealth.reserve + log_left[1:, None]
+    return Wealth(stakes, reserves).log_total, Wealth(stakes[-1], reserves[-1])

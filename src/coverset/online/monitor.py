@@ -2,23 +2,43 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from coverset.certified.certificate import Certificate
+from coverset.core.calibrated import Calibrated
 from coverset.core.calibration import Calibration
-from coverset.core.errors import CoversetError, listing
+from coverset.core.errors import CoversetError, check_count, listing
+from coverset.core.multilabel import MultiLabelCalibration
 from coverset.core.paths import PathLike
 from coverset.core.threshold import check_alpha
-from coverset.online import martingale
+from coverset.online import martingale, ranks
+from coverset.online.format_1 import migrate_monitor
+from coverset.online.identity import fingerprint, other_calibration
+from coverset.online.monitor_records import MonitorSetup, MonitorState, Progress
+from coverset.online.repeats import record_images
 from coverset.shift.signals import scalar_signals, shared_signals
-from coverset.storage.archive import digest
 from coverset.storage.state import StateFile
+from coverset.storage.state_records import pack, unpack
+from coverset.storage.state_tables import Tables
+
+_DEFAULT_RATE = 0.01
+# Images times signals that are worked on at a time.
+_VALUES_AT_ONCE = 1 << 12
 
 
 @dataclass(frozen=True)
 class MonitorStatus:
-    """`evidence` is log10 of the martingale; the alarm comes when it reaches `needed`, and then stays."""
+    """What a monitor has found so far.
+
+    Attributes:
+        alarm: whether drift was found. It then stays.
+        alarm_after: how many images that took.
+        evidence: log10 of the strongest signal's martingale, over the number of signals.
+        needed: the evidence at which the alarm comes.
+    """
 
     alarm: bool
     alarm_after: int | None
@@ -30,86 +50,152 @@ class MonitorStatus:
 
 
 class Monitor:
-    """If nothing drifts, the chance of ever raising the alarm is at most `false_alarm_rate` (0.01).
+    """An alarm for drift. Threads may share one, and processes may share its file.
 
-    That assumes that every image is drawn as the calibration images were. `path` is the state file; without
-    one, the state lives in memory. `seed` repeats a run.
+    If every image is drawn as the calibration images were, the chance of ever raising the alarm is at most
+    `false_alarm_rate`.
+
+    Args:
+        calibration: a calibration, with one label an image or several, or a certificate.
+        path: the state file, made at the first `observe`. Without one, the state lives in memory.
+        false_alarm_rate: 0.01, or that of the state file.
+        seed: repeats a run.
+
+    Raises:
+        CoversetError: the calibration is weighted, or the file is damaged or follows another calibration or rate.
     """
 
     def __init__(
         self,
-        calibration: Calibration,
+        calibration: Calibrated,
         path: PathLike | None = None,
         *,
         false_alarm_rate: float | None = None,
         seed: int | None = None,
     ) -> None:
-        self.calibration, self._rng = getattr(calibration, "plain", calibration), np.random.default_rng(seed)
-        if not isinstance(self.calibration, Calibration):
-            raise CoversetError("A monitor needs a calibration with one label an image, or a certificate.")
+        self.calibration = _reference_of(calibration)
         self._rate = (
-            None if false_alarm_rate is None else check_alpha(false_alarm_rate, "The false alarm rate")
+            None if false_alarm_rate is None else check_alpha(false_alarm_rate, "`false_alarm_rate=`")
         )
-        self._file = StateFile(path, "monitor", "CREATE TABLE seen (digest BLOB PRIMARY KEY)")
+        if seed is not None:
+            check_count("`seed=`", seed, least=0)
+        self._seed = seed
+        migrate = partial(migrate_monitor, self.calibration, np.random.default_rng(seed))
+        self._file = StateFile(path, "monitor", migrate)
+        if self._file.exists:  # refuse a bad file before any image is read
+            with self._file.changing() as tables:
+                self._checked_setup(tables)
 
     def observe(self, outputs: Any) -> MonitorStatus:
-        """Take in a batch. An image with the same id and outputs as an earlier one counts once."""
-        plain = self.calibration
-        new = plain.accept(outputs)
-        before, after = (scalar_signals(side, plain.model) for side in shared_signals(plain, new))
-        identity = digest(plain.scores.tobytes())
-        with self._file.changing() as facts:
-            if facts.get("calibration") is None:
-                pools = np.sort(np.array(list(before.values()), dtype="<f8"), axis=1)
-                facts.put(
-                    calibration=identity, signals=list(before), pools=pools.tobytes(), rate=self._rate or 0.01
-                )
-                facts.put(wealth=martingale.fresh_wealth(len(before)).tolist(), images=0, alarm_after=None)
-            names, rate, images, alarm = (
-                facts.get(name) for name in ("signals", "rate", "images", "alarm_after")
-            )
-            if facts.get("calibration") != identity or self._rate not in (None, rate):
-                raise CoversetError(
-                    f"{self._file.path} follows another calibration or false alarm rate. Start a new state file."
-                )
-            if missing := [name for name in names if name not in after]:
-                raise CoversetError(
-                    f"This monitor watches {listing(missing, 3)}, which these outputs lack. Give the images."
-                )
+        """Take in a batch. An image that was met before counts once, if its pixels or its id tell.
 
-            # A folder lists its images by class or by place, and that order would look like drift.
-            rows = self._rng.permutation(len(new)).tolist()
-            if new.ids is not None:
-                keys = [
-                    digest(new.ids[row].encode(errors="replace") + new.logits[row].astype("<f4").tobytes())
-                    for row in rows
-                ]
-                insert = "INSERT OR IGNORE INTO seen VALUES (?)"
-                rows = [
-                    row
-                    for row, key in zip(rows, keys, strict=True)
-                    if facts.database.execute(insert, (key,)).rowcount
-                ]
-            pools = np.frombuffer(facts.get("pools"), "<f8").reshape(len(names), -1)
-            played = [
-                martingale.p_values(pool, after[name][rows], self._rng)
-                for name, pool in zip(names, pools, strict=True)
-            ]
-            p, pools = (np.array(each, dtype="<f8") for each in zip(*played, strict=True))
-            wealth, totals = martingale.bet(np.array(facts.get("wealth")), p.T)
-            if alarm is None and (passed := np.flatnonzero(totals >= -math.log(rate))).size:
-                alarm = images + int(passed[0]) + 1
-            facts.put(
-                pools=pools.tobytes(), wealth=wealth.tolist(), images=images + len(rows), alarm_after=alarm
+        Args:
+            outputs: (n, classes), a data frame, or `Outputs`.
+
+        Returns:
+            The status after these images.
+
+        Raises:
+            CoversetError: the outputs do not fit the calibration, or lack a signal that the first ones had.
+        """
+        new = self.calibration.accept(outputs)
+        shared = shared_signals(self.calibration, new)
+        signals = scalar_signals(shared.after, self.calibration.model)
+        with self._file.changing(partial(self._start, list(signals), self._rate or _DEFAULT_RATE)) as tables:
+            setup = self._checked_setup(tables)
+            state = MonitorState.read(tables.facts)
+            if not len(new):
+                return _status(setup, state)
+            if not state.progress.images and setup.signals != list(signals):  # it began with an empty batch
+                self._start(list(signals), setup.false_alarm_rate, tables)
+                setup = self._checked_setup(tables)
+                state = MonitorState.read(tables.facts)
+            values = _watched(setup, signals)
+            unmet = record_images(tables.entries, new, self.calibration.kind)
+            state = _played(state, values[unmet], setup, self._generator(1 + state.progress.images))
+            state.write(tables.facts)
+        return _status(setup, state)
+
+    @cached_property
+    def _fingerprint(self) -> dict[str, str]:
+        return fingerprint(self.calibration)
+
+    def _generator(self, stage: int) -> np.random.Generator:
+        """One seed, given to call after call, must not repeat its numbers."""
+        return np.random.default_rng(None if self._seed is None else [self._seed, stage])
+
+    def _start(self, names: list[str], rate: float, tables: Tables) -> None:
+        setup = MonitorSetup(self._fingerprint, rate, names)
+        reference = _watched(setup, scalar_signals(self.calibration.signals, self.calibration.model))
+        bins = ranks.first_bins(reference, self._generator(0))
+        tables.facts.put("setup", pack(setup))
+        MonitorState(Progress(), bins, martingale.first_wealth(len(names))).write(tables.facts)
+
+    def _checked_setup(self, tables: Tables) -> MonitorSetup:
+        setup = unpack(MonitorSetup, tables.facts.get("setup"))
+        if fault := other_calibration(setup.fingerprint, self._fingerprint):
+            raise CoversetError(f"{self._file.name} {fault}")
+        if self._rate not in (None, setup.false_alarm_rate):
+            raise CoversetError(
+                f"{self._file.name} was started with `false_alarm_rate={setup.false_alarm_rate:g}`. "
+                "Keep that, or start a new state file."
             )
-        by_signal = np.logaddexp.reduce(wealth.reshape(len(names), -1), axis=1)
-        evidence = float(np.logaddexp.reduce(by_signal)) / math.log(10)
-        return MonitorStatus(
-            alarm is not None,
-            alarm,
-            images + len(rows),
-            evidence,
-            -math.log10(rate),
-            rate,
-            names[by_signal.argmax()],
+        return setup
+
+
+def _reference_of(calibration: Calibrated) -> Calibration | MultiLabelCalibration:
+    reference = calibration.plain if isinstance(calibration, Certificate) else calibration
+    if not isinstance(reference, Calibration | MultiLabelCalibration):
+        raise CoversetError(
+            f"A monitor needs a calibration or a certificate, not {type(calibration).__name__}."
         )
+    if isinstance(reference, Calibration) and reference.weights is not None:
+        raise CoversetError(
+            "A weighted calibration expects new images to differ from its own, so a monitor would raise a false "
+            "alarm. Monitor with a calibration without weights, made on images like the new ones."
+        )
+    if reference.signals.top_neg_log_prob is None:
+        raise CoversetError("This calibration keeps nothing of its images to compare with. Calibrate again.")
+    return reference
+
+
+def _watched(setup: MonitorSetup, signals: dict[str, np.ndarray]) -> np.ndarray:
+    """The values (images, signals) of the signals that the monitor watches."""
+    if missing := [name for name in setup.signals if name not in signals]:
+        raise CoversetError(
+            f"This monitor watches {listing(missing, 3)}, which these outputs lack. Give the images."
+        )
+    return np.column_stack([signals[name] for name in setup.signals])
+
+
+def _played(
+    state: MonitorState, values: np.ndarray, setup: MonitorSetup, rng: np.random.Generator
+) -> MonitorState:
+    # A folder lists its images by class or by place, and that order would look like drift.
+    values = rng.permutation(values)
+    # Each signal's martingale holds for that signal alone, so each gets its share of the false alarm rate.
+    log_needed = math.log(len(setup.signals) / setup.false_alarm_rate)
+    step = max(1, _VALUES_AT_ONCE // len(setup.signals))
+    for start in range(0, len(values), step):
+        earlier = state.progress.images
+        spans, bins = ranks.place(state.bins, values[start : start + step], rng)
+        log_totals, wealth = martingale.play(state.wealth, spans, earlier)
+        passed = np.flatnonzero(log_totals.max(axis=1) >= log_needed)
+        alarm_after = state.progress.alarm_after
+        if alarm_after is None and passed.size:
+            alarm_after = earlier + int(passed[0]) + 1
+        state = MonitorState(Progress(earlier + len(log_totals), alarm_after), bins, wealth)
+    return state
+
+
+def _status(setup: MonitorSetup, state: MonitorState) -> MonitorStatus:
+    log_totals = state.wealth.log_total
+    return MonitorStatus(
+        alarm=state.progress.alarm_after is not None,
+        alarm_after=state.progress.alarm_after,
+        images=state.progress.images,
+        evidence=(float(log_totals.max()) - math.log(len(log_totals))) / math.log(10),
+        needed=-math.log10(setup.false_alarm_rate),
+        false_alarm_rate=setup.false_alarm_rate,
+        strongest_signal=setup.signals[log_totals.argmax()],
+    )

@@ -1,27 +1,29 @@
 """`Stream`: sets that follow labels as they come in, with their state in a file."""
 
-import json
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from coverset.core.adaptation import Adaptation
 from coverset.core.calibration import Calibration
-from coverset.core.errors import CoversetError, listing
-from coverset.core.inputs import as_names
+from coverset.core.errors import CoversetError
+from coverset.core.inputs import as_names, to_numpy
 from coverset.core.paths import PathLike, existing_file
+from coverset.core.scores import ScoreFunction
 from coverset.core.sets import PredictionSets
-from coverset.online.trackers import Tracker
+from coverset.online.format_1 import migrate_stream
+from coverset.online.identity import other_calibration
+from coverset.online.ledger import record_labels, record_sets
+from coverset.online.stream_records import Counts, Setup, feedback_name, put_tracker_state
+from coverset.online.trackers import TRACKERS, Feedback, TrackerOptions
 from coverset.storage import archive
-from coverset.storage.state import Facts, StateFile
+from coverset.storage.state import StateFile
+from coverset.storage.state_records import pack, unpack
+from coverset.storage.state_tables import Facts, Tables
 
-_VALUES_AT_ONCE = 1 << 18
-_TABLE = (
-    "CREATE TABLE images (id TEXT PRIMARY KEY, number INTEGER, digest BLOB, outputs BLOB, mask BLOB, "
-    "table_row INTEGER, ticket TEXT, label INTEGER)"
-)
+_DEFAULT_TRACKER = "aci"
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,58 @@ class StreamStatus:
     coverage: float | None
 
 
+@dataclass(frozen=True)
+class _Request:
+    """What the caller asked for. None leaves the choice to the state file, or to the defaults."""
+
+    calibration: Calibration | None
+    method: str | None
+    step: float | None
+    half_life: float | None
+
+    def new_setup(self) -> Setup:
+        assert self.calibration is not None
+        options = TrackerOptions(self.method or _DEFAULT_TRACKER, self.step, self.half_life)
+        return Setup.of(self.calibration, options.completed())
+
+    def conflict_with(self, stored: Setup) -> str | None:
+        """The end of a message that says how the state file differs from this request, if it does."""
+        if self.calibration is not None:
+            given = Setup.of(self.calibration, stored.options)
+            if fault := other_calibration(stored.fingerprint, given.fingerprint):
+                return fault
+        remedy = "Keep that, or start a new state file."
+        if self.method not in (None, stored.method):
+            return f"was started with the {stored.method} tracker. {remedy}"
+        for name in ("step", "half_life"):
+            kept = getattr(stored, name)
+            if getattr(self, name) in (None, kept):
+                continue
+            if kept is None:
+                return (
+                    f"was started with the {stored.method} tracker, which takes no `{name}=`. Leave that out."
+                )
+            return f"was started with `{name}={kept:g}`. {remedy}"
+        return None
+
+
 class Stream:
     """Issue sets, and feed their labels back whenever they come: late, out of order or never.
 
-    calibration: a plain calibration. Leave it out to open the stream at `path`.
-    path: the state file, made if it does not exist. Without one, the state lives in memory.
-    method: "aci" (the default) and "quantile" hold the rate in the long run under any drift; "dtaci" and
-        "recency" react more smoothly but prove nothing. `step` and `half_life` are as for `Tracker`.
+    Threads may share one, and processes may share its file.
+
+    Args:
+        calibration: a plain calibration. Leave it out to open the stream at `path`.
+        path: the state file, made if it does not exist. Without one, the state lives in memory.
+        method: the tracker. "aci" (the default) and "quantile" hold the rate in the long run under any drift;
+            "dtaci" and "recency" prove nothing.
+        step: how far a label moves alpha for "aci" (0.005), or the thresholds for "quantile", in spreads of
+            the calibration scores (0.2).
+        half_life: the number of images over which a label's weight halves, for "recency" (300).
+        score: your own score function, to open a stream that was started with one.
+
+    Raises:
+        CoversetError: the file is damaged, or has issued sets with another calibration or other options.
     """
 
     def __init__(
@@ -51,151 +98,157 @@ class Stream:
         method: str | None = None,
         step: float | None = None,
         half_life: float | None = None,
-        score: Any = None,
+        score: ScoreFunction | None = None,
     ) -> None:
-        given = {"method": method, "step": step, "half_life": half_life}
-        asked: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-        self._file = StateFile(path if calibration else existing_file(path or ""), "stream", _TABLE)
-        if calibration and not (self._file.path and self._file.path.exists()):
-            Tracker(calibration, **asked)  # refuse bad options before a file is made
-        with self._file.changing() as facts:
-            if facts.get("calibration") is None:
-                if calibration is None:
-                    raise CoversetError(f"{path} holds no stream yet. Start one by predicting with it.")
-                tracker = Tracker(calibration, **asked)
-                options = {name: getattr(tracker, name) for name in given}
-                facts.put(
-                    calibration=archive.to_bytes(calibration),
-                    options=options,
-                    state=tracker.start(),
-                    issued=0,
-                    labelled=0,
-                    missed=0,
-                )
-            stored, options = archive.from_bytes(facts.get("calibration"), path, score), facts.get("options")
-        if calibration and (
-            calibration.alpha != stored.alpha or not np.array_equal(calibration.scores, stored.scores)
-        ):
-            raise CoversetError(
-                f"{path} follows another calibration or alpha. Use that one, or start a new state file."
-            )
-        if other := [name for name in asked if asked[name] != options[name]]:
-            raise CoversetError(
-                f"{path} was started with {other[0]}={options[other[0]]}. Keep that, or start a new state file."
-            )
-        self._tracker = Tracker(calibration or stored, **options)
+        if calibration is not None:
+            _check_plain(calibration)
+        elif path is None:
+            raise CoversetError("A stream needs a calibration, or the path of a stream to open.")
+        else:
+            existing_file(path)
+        if method is not None:
+            TRACKERS.named(method)
+        self._request = _Request(calibration, method, step, half_life)
+        self._file = StateFile(path, "stream", migrate_stream)
+        with self._file.changing(self._start if calibration else None) as tables:
+            setup = self._agreed_setup(tables)
+            self._packed_setup = tables.facts.get("setup")
+            plain = calibration or archive.from_bytes(tables.facts.get("calibration"), path, score)
+        self._tracker = TRACKERS.named(setup.method)(plain, setup.options)
+        self._guarantee = self._tracker.guarantee
+        self._thresholds = b""
+        self._adapted = plain
+
+    def _start(self, tables: Tables) -> None:
+        setup = self._request.new_setup()
+        calibration = self._request.calibration
+        assert calibration is not None
+        tracker = TRACKERS[setup.method](calibration, setup.options)
+        if self._file.path:
+            tables.facts.put("calibration", archive.to_bytes(calibration))
+        tables.facts.put("setup", pack(setup))
+        tables.facts.put("counts", pack(Counts()))
+        put_tracker_state(tables.facts, tracker, tracker.start())
+
+    def _agreed_setup(self, tables: Tables) -> Setup:
+        stored = unpack(Setup, tables.facts.get("setup"))
+        conflict = self._request.conflict_with(stored)
+        if conflict is None:
+            return stored
+        if self._request.calibration is None or unpack(Counts, tables.facts.get("counts")).issued:
+            raise CoversetError(f"{self._file.name} {conflict}")
+        # Nothing was issued, as after a first call that failed. So nothing is lost by starting again.
+        self._start(tables)
+        return self._request.new_setup()
 
     @property
     def calibration(self) -> Calibration:
+        """The calibration that the stream started from."""
         return self._tracker.calibration
 
     @property
     def status(self) -> StreamStatus:
-        with self._file.changing() as facts:
-            return self._status(facts)
+        with self._file.changing() as tables:
+            return self._status(self._counts(tables.facts))
 
-    def _status(self, facts: Facts) -> StreamStatus:
-        issued, labelled, missed = (facts.get(name) for name in ("issued", "labelled", "missed"))
-        return StreamStatus(
-            self._tracker.method, issued, labelled, 1 - missed / labelled if labelled else None
-        )
+    def predict(
+        self, outputs: Any, *, ids: ArrayLike | None = None, groups: ArrayLike | None = None
+    ) -> PredictionSets:
+        """Issue sets at the present thresholds. An image that was issued before gets the same set again.
 
-    def predict(self, outputs: Any, *, ids: Any = None, groups: Any = None) -> PredictionSets:
-        """Issue sets at the present thresholds. Without `ids` or the outputs' own, images are numbered on.
+        Args:
+            outputs: (n, classes), a data frame, or `Outputs`.
+            ids: what `update` will know each image by. Without these or the outputs' own, images are numbered on.
+            groups: each image's, if the calibration has them and the outputs do not carry them.
 
-        An image that was issued before gets the same set again.
+        Returns:
+            The sets. Their `calibration` has the thresholds that are in force.
+
+        Raises:
+            CoversetError: an id was used for another image, or the outputs do not fit the calibration.
         """
-        plain, tracker = self.calibration, self._tracker
-        new = plain.accept(outputs)
-        values, rows = new.logits.astype("<f4"), plain.partition.rows_for(groups, new.groups, len(new))
-        with self._file.changing() as facts:
-            state, issued = facts.get("state"), facts.get("issued")
-            names = (
-                ids
-                if ids is not None
-                else new.ids
-                if new.ids is not None
-                else range(issued, issued + len(new))
+        new = self.calibration.accept(outputs)
+        with self._file.changing() as tables:
+            counts = self._counts(tables.facts)
+            if ids is not None:
+                new = replace(new, ids=as_names(ids, len(new), "ids"))
+            elif new.ids is None:
+                new = replace(new, ids=counts.issued + np.arange(len(new)))
+            if counts.waiting:
+                self._take_feedback(tables.facts, counts)
+            sets = self._in_force(tables.facts).predict(new, groups=groups)
+            record_sets(tables, counts, self.calibration, sets)
+            tables.facts.put("counts", pack(counts))
+        return replace(sets, guarantee=self._guarantee)
+
+    def update(self, ids: ArrayLike, labels: ArrayLike) -> StreamStatus:
+        """Feed in true labels. One that was fed before counts once. After an error, none of them count.
+
+        Args:
+            ids: images that have had a set, in any order.
+            labels: the true class of each, by name or index.
+
+        Returns:
+            The stream's status.
+
+        Raises:
+            CoversetError: an id is unknown, or a label is no class or contradicts an earlier one.
+        """
+        names = as_names(ids, np.size(ids), "ids")
+        if to_numpy(labels, "labels").shape[1:] > (1,):
+            raise CoversetError(
+                "A stream takes one label an image, not several or one-hot. Give each its one class."
             )
-            new = replace(new, ids=as_names(names, len(new), "ids"))
-            moved = Adaptation(tracker.method, thresholds=tracker.thresholds(state, issued))
-            sets = replace(
-                replace(plain, adaptation=moved).predict(new, groups=groups),
-                guarantee=tracker.guarantee,
-            )
-            ticket = json.dumps(tracker.ticket(state))
-            for row, name in enumerate(sets.ids.tolist()):
-                digest = archive.digest(values[row].tobytes())
-                earlier = facts.database.execute(
-                    "SELECT digest, mask FROM images WHERE id = ?", (name,)
-                ).fetchone()
-                if earlier is None:
-                    issued += 1
-                    entry = (
-                        name,
-                        issued,
-                        digest,
-                        values[row].tobytes(),
-                        np.packbits(sets.mask[row]).tobytes(),
-                        0 if rows is None else int(rows[row]),
-                        ticket,
-                    )
-                    facts.database.execute("INSERT INTO images VALUES (?, ?, ?, ?, ?, ?, ?, NULL)", entry)
-                elif earlier[0] == digest:
-                    sets.mask[row] = self._unpacked(earlier[1])
-                else:
-                    raise CoversetError(
-                        f"The id {name!r} was already used for another image. Ids must be unique in a stream."
-                    )
-            facts.put(issued=issued)
-        return sets
+        truth = self.calibration.classes.encode(labels, len(names))
+        with self._file.changing() as tables:
+            counts = self._counts(tables.facts)
+            feedback = record_labels(tables, counts, self.calibration, names, truth)
+            if feedback is not None:
+                tables.facts.put(feedback_name(counts.waiting), pack(feedback))
+                counts.waiting += 1
+                tables.facts.put("counts", pack(counts))
+        return self._status(counts)
 
-    def _unpacked(self, mask: bytes) -> np.ndarray:
-        return np.unpackbits(np.frombuffer(mask, np.uint8), count=len(self.calibration.classes))
+    def _counts(self, facts: Facts) -> Counts:
+        if facts.get("setup") != self._packed_setup:
+            raise CoversetError(f"{self._file.name} now holds another stream. Open it again.")
+        return unpack(Counts, facts.get("counts"))
 
-    def _scores(self, facts: Facts, names: list[str], labels: list[int]) -> Iterator[float]:
-        """The score of each image's label, or NaN if it has had one. They are worked out many at a time."""
-        plain, query = self.calibration, "SELECT outputs FROM images WHERE id = ?"
-        step = max(1, _VALUES_AT_ONCE // plain.columns)
-        for part in (slice(start, start + step) for start in range(0, len(names), step)):
-            stored = [facts.database.execute(query, (name,)).fetchone()[0] for name in names[part]]
-            waiting, scores = np.array([each is not None for each in stored]), np.full(len(stored), np.nan)
-            if waiting.any():
-                values = np.frombuffer(b"".join(filter(None, stored)), "<f4").reshape(-1, plain.columns)
-                rows = plain.score.rows(values, plain.kind)
-                scores[waiting] = plain.score.formula.of_labels(
-                    rows, np.array(labels[part])[waiting], plain.seed
-                )
-            yield from scores.tolist()
+    def _status(self, counts: Counts) -> StreamStatus:
+        coverage = 1 - counts.missed / counts.labelled if counts.labelled else None
+        return StreamStatus(self._tracker.options.method, counts.issued, counts.labelled, coverage)
 
-    def update(self, ids: Any, labels: Any) -> StreamStatus:
-        """Feed in true labels. One that was fed before counts once. After an error, none of them count."""
-        plain, names = self.calibration, as_names(ids, np.size(ids), "ids").tolist()
-        truth = plain.classes.encode(labels, len(names)).tolist()
-        with self._file.changing() as facts:
-            state, labelled, missed = (facts.get(name) for name in ("state", "labelled", "missed"))
-            query = "SELECT number, mask, table_row, ticket, label FROM images WHERE id = ?"
-            if unknown := [
-                repr(name) for name in names if not facts.database.execute(query, (name,)).fetchone()
-            ]:
-                raise CoversetError(
-                    f"No set was issued for {listing(unknown)}. Nothing was changed; check the ids."
-                )
-            for name, label, score in zip(names, truth, self._scores(facts, names, truth), strict=True):
-                number, mask, row, ticket, earlier = facts.database.execute(query, (name,)).fetchone()
-                if earlier is None:
-                    miss, partition = not self._unpacked(mask)[label], plain.partition
-                    cell = row * partition.shape[1] + int(partition.columns[label * partition.by_class])
-                    state = self._tracker.update(state, miss, score, cell, number, json.loads(ticket))
-                    labelled, missed = labelled + 1, missed + miss
-                    facts.database.execute(
-                        "UPDATE images SET label = ?, outputs = NULL, ticket = NULL WHERE id = ?",
-                        (label, name),
-                    )
-                elif earlier != label:
-                    raise CoversetError(
-                        f"Image {name!r} was labelled {plain.classes[earlier]} before and {plain.classes[label]} now. "
-                        "Nothing was changed; remove that row."
-                    )
-            facts.put(state=self._tracker.trimmed(state), labelled=labelled, missed=missed)
-            return self._status(facts)
+    def _take_feedback(self, facts: Facts, counts: Counts) -> None:
+        """The tracker takes all new labels at once, so their order and their split into calls do not matter."""
+        names = [feedback_name(place) for place in range(counts.waiting)]
+        counts.waiting = 0
+        feedback = Feedback.joined([unpack(Feedback, part) for part in facts.take(names)])
+        # A group that was never calibrated has no threshold to move: its sets hold every class.
+        feedback = feedback.rows(feedback.cells < self._tracker.cell_count)
+        if len(feedback):
+            state = unpack(type(self._tracker.start()), facts.get("tracker"))
+            put_tracker_state(facts, self._tracker, self._tracker.update(state, feedback))
+
+    def _in_force(self, facts: Facts) -> Calibration:
+        thresholds = facts.get("thresholds")
+        if thresholds != self._thresholds:
+            partition = self.calibration.partition
+            table = np.frombuffer(thresholds, "<f8").reshape(partition.shape)[:, partition.columns]
+            adaptation = Adaptation(self._tracker.options.method, thresholds=table)
+            self._adapted = replace(self.calibration, adaptation=adaptation)
+            self._thresholds = thresholds
+        return self._adapted
+
+
+def _check_plain(calibration: object) -> None:
+    if (
+        not isinstance(calibration, Calibration)
+        or not calibration.score.calibrated
+        or calibration.adaptation
+        or calibration.delta
+        or calibration.weights is not None
+    ):
+        raise CoversetError(
+            "A stream starts from a plain calibration: not naive, weighted, adapted, certified, multi-label "
+            "or with delta."
+        )
