@@ -1,10 +1,11 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from coverset.cli import main
+from coverset.core.registry import import_members
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -20,6 +21,8 @@ def data():
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
     """Run a command in a scratch folder, check its exit status, and return what it printed."""
+    from coverset.cli import main
+
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments, status=0):
@@ -29,3 +32,19 @@ def cli(capsys, tmp_path, monkeypatch):
         return printed
 
     return run
+
+
+@pytest.fixture
+def add_method(tmp_path, monkeypatch):
+    """Put one new file in a package of methods, for the length of a test."""
+
+    def add(package, registry, code):
+        (tmp_path / "new_method.py").write_text(code)
+        monkeypatch.setattr(registry, "_methods", dict(registry))
+        monkeypatch.setattr(sys.modules[package], "__path__", [str(tmp_path)])
+        try:
+            import_members(package)
+        finally:
+            sys.modules.pop(f"{package}.new_method", None)
+
+    return add

@@ -20,6 +20,7 @@ from coverset.core.shift_result import Shift, Verdict
 from coverset.core.threshold import threshold
 
 if TYPE_CHECKING:
+    from coverset import workflows as workflows
     from coverset.certified.band_statistics import estimate_noise as estimate_noise
     from coverset.certified.certificate import Certificate as Certificate
     from coverset.certified.fitting import certify as certify
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
     from coverset.training.classifier import train as train
     from coverset.training.vae import train_vae as train_vae
     from coverset.workflows.pixel_maps import map_pixels as map_pixels
+    from coverset.workflows.predictor import Predictor as Predictor
 
 __version__ = "0.1.0"
 
@@ -63,6 +65,7 @@ _LAZY = {
     "Model": "models.model",
     "Monitor": "online.monitor",
     "Noise": "certified.threat",
+    "Predictor": "workflows.predictor",
     "Ray": "execution.ray_data",
     "Scene": "data.scenes",
     "Stream": "online.stream",
@@ -89,6 +92,7 @@ _LAZY = {
     "write_report": "report.reports",
     "write_sets": "storage.sets",
 }
+_LAZY_MODULES = {"plot": "report.plot", "workflows": "workflows"}
 
 __all__ = [
     "Adaptation",
@@ -114,8 +118,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "plot":
-        return import_module("coverset.report.plot")
+    if name in _LAZY_MODULES:
+        return import_module(f"coverset.{_LAZY_MODULES[name]}")
     if name not in _LAZY:
         raise AttributeError(f"module 'coverset' has no attribute {name!r}")
     with explaining_imports():
@@ -123,4 +127,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_LAZY, "plot"]
+    return [*__all__, *_LAZY, *_LAZY_MODULES]

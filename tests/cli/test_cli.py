@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 from helpers import classified, tiles
 from image_files import write_folder
+from PIL import Image
 
 import coverset as cs
 from coverset.cli import main
-from coverset.cli.options import amount
+from coverset.cli.parsing import amount
 
 
 @pytest.fixture(scope="module")
@@ -70,8 +71,19 @@ def test_plain_and_adapted_sets(cli, work):
     assert "A shift was found" in told and "detail of band" in told and "Plain sets would probably" in told
     assert "No shift was found" in cli("predict", "a.cal", work / "test" / "Sand" / "2.png").err
     assert cs.load("a.cal").rehearsal is not None
-    assert "Estimated" in cli("evaluate", "a.cal", work / "noisy", "--adapt", "eacp").out
     assert "Exact" in cli("inspect", "a.cal").out
+
+
+def test_what_was_understood_is_printed(cli, work):
+    model = work / "model.safetensors"
+    for command in (
+        ["calibrate", work / "calibration", "--model", model, "--rehearse", "0"],
+        ["certify", work / "calibration", "--model", model, "--radius", "0.1", "--sigma", "0.1"],
+        ["train", work / "train", "--model", "small", "--epochs", "1"],
+    ):
+        printed = cli(*command, "-o", command[0]).out
+        assert all(words in printed for words in ("Forest", "Sand", "16 x 16", "ccuracy"))
+        assert "ean set size" in printed or command[0] == "train"
 
 
 def test_certified_sets(cli, work):
@@ -95,7 +107,9 @@ def test_certified_sets(cli, work):
     assert (
         json.loads(cli("predict", "c.cal", work / "test", "-o", "sets.csv", "--json").out)["mean_passes"] <= 5
     )
-    assert {row["guarantee"] for row in rows_of("sets.csv")} == {"certified", "estimated"}
+    for row in rows_of("sets.csv"):
+        red = np.array(Image.open(work / "test" / row["id"]))[:, :, 0]
+        assert row["guarantee"] == ("estimated" if np.isin(red, (0, 255)).any() else "certified")
     assert "certified: clean" in cli("stress", "c.cal", work / "test", "--steps", "2", "--copies", "1").out
     points = json.loads(cli("sweep", work / "calibration", *threat, "--sigmas", "0.1", "--json").out)[
         "points"
@@ -142,7 +156,7 @@ def test_a_failed_image_is_recorded_and_sets_the_exit_status(cli, work, tmp_path
         ("calibrate . --model timm:nonesuch -o out.cal", "timm has no model"),
         ("predict z.npz z.cal", "not a coverset file"),
         ("predict z.cal z.cal", "holds a calibration"),
-        ("predict z.cal . -o out.csv", "names no model"),
+        ("predict z.cal . -o out.csv", "holds no images"),
         ("predict z.cal z.npz -o out.csv --adapt wqlcp", "train-vae"),
         ("certify . --model m --radius Forest:1 -o out.cal", "--radius takes numbers"),
         ("stress z.cal .", "made by certify"),

@@ -71,6 +71,7 @@ def test_one_row_a_call_covers_as_a_batch_does():
     assert alone[np.arange(1000), labels[2000:]].mean() == pytest.approx(0.9, abs=0.03)
 
 
+@pytest.mark.filterwarnings("ignore:The model does no better than chance")
 def test_one_hot_rows_that_are_often_wrong():
     rows, labels = np.tile([1.0, 0, 0], (1000, 1)), np.resize([0, 0, 0, 0, 0, 0, 0, 0, 1, 2], 1000)
     sets = cs.calibrate(rows, labels, score="aps", allow_empty=True).predict(rows)

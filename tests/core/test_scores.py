@@ -6,14 +6,15 @@ from hypothesis import strategies as st
 
 import coverset as cs
 from coverset.core.rows import Rows
+from coverset.core.scores import SCORES
 
-SCORES = [cs.Score(name) for name in ("lac", "aps", "raps", "naive", "saps", "topk", "margin")]
-SCORES += [cs.Score("topk", randomize=True)]
-SCORES += [cs.Score("aps", randomize=False), cs.Score("raps", penalty=0.3, free_ranks=1)]
+EVERY_SCORE = [cs.Score(name) for name in ("lac", "aps", "raps", "naive", "saps", "topk", "margin")]
+EVERY_SCORE += [cs.Score("topk", randomize=True)]
+EVERY_SCORE += [cs.Score("aps", randomize=False), cs.Score("raps", penalty=0.3, free_ranks=1)]
 
 
 @given(
-    st.sampled_from(SCORES),
+    st.sampled_from(EVERY_SCORE),
     st.integers(2, 70),
     st.sampled_from([0.1, 2, 40]),
     st.booleans(),
@@ -32,7 +33,7 @@ def test_every_route_gives_the_same_score_to_the_bit(score, classes, spread, tie
         assert np.array_equal(mask, everything <= limits)
 
 
-@pytest.mark.parametrize("score", SCORES, ids=lambda score: score.name)
+@pytest.mark.parametrize("score", EVERY_SCORE, ids=lambda score: score.name)
 @pytest.mark.parametrize("probabilities", [False, True])
 def test_the_shortcuts_for_many_classes_change_no_set(score, probabilities):
     logits, labels = classified(90, 1500)
@@ -89,3 +90,51 @@ def test_naive_adds_classes_until_the_mass_is_reached():
 def test_an_option_of_another_score_is_refused():
     with pytest.raises(cs.CoversetError, match="lac score takes no penalty"):
         cs.Score("lac", penalty=0.1)
+
+
+def test_an_own_score_is_needed_again_and_checked(tmp_path):
+    logits, labels = classified(1000)
+    calibration = cs.calibrate(logits, labels, score=lambda p: 1 - p)
+    cs.save(calibration, tmp_path / "own.cal")
+    again = cs.load(tmp_path / "own.cal", score=lambda p: 1 - p)
+    assert np.array_equal(again.predict(logits).mask, calibration.predict(logits).mask)
+    with pytest.raises(cs.CoversetError, match="never holds code"):
+        cs.load(tmp_path / "own.cal").predict(logits)
+    with pytest.raises(cs.CoversetError, match="not the one that was calibrated"):
+        cs.load(tmp_path / "own.cal", score=lambda p: 2 - p)
+    with pytest.raises(cs.CoversetError, match="another score alone than in a batch"):
+        cs.calibrate(logits, labels, score=lambda p: p.mean(axis=0) - p)
+
+
+SQUARED = """
+from coverset.core.scores.score import SCORES, Formula
+
+
+@SCORES.register("squared")
+class Squared(Formula):
+    def of_all(self, rows, seed):
+        return (1 - rows.probability(rows.values)) ** 2
+"""
+
+
+def test_a_new_score_takes_one_file(add_method, cli):
+    add_method("coverset.core.scores", SCORES, SQUARED)
+    logits, labels = classified(2000)
+    np.savez("outputs.npz", logits=logits[:1000], labels=labels[:1000])
+    cli("calibrate", "outputs.npz", "--score", "squared", "-o", "squared.cal")
+    calibration = cs.load("squared.cal")
+    assert calibration.scores == pytest.approx(
+        (1 - softmax(logits)[np.arange(1000), labels[:1000]]) ** 2, abs=1e-5
+    )
+    same_order = cs.calibrate(logits[:1000], labels[:1000])
+    assert np.array_equal(calibration.predict(logits[1000:]).mask, same_order.predict(logits[1000:]).mask)
+
+
+def test_a_score_with_a_missing_piece_is_an_error(add_method):
+    with pytest.raises(TypeError, match="'squared' must define of_all"):
+        add_method("coverset.core.scores", SCORES, SQUARED.replace("of_all", "of_each"))
+
+
+def test_an_unknown_score_is_refused():
+    with pytest.raises(cs.CoversetError, match="Unknown score 'lacc'. Choose from: aps, "):
+        cs.calibrate(*classified(100), score="lacc")

@@ -74,10 +74,10 @@ def test_tags_on_eight_bits(tmp_path, place):
 @pytest.mark.parametrize(
     ("options", "remedy"),
     [
-        ({"scale": 1 / 255}, "std=1/255"),
+        ({"scale": 1 / 255}, "std=.*1/255"),
         ({"said": {"scale": 10_000}}, "scale=255"),
         ({"offset": -1000}, "offset=0"),
-        ({"value_range": (0, 255)}, "std=1/255"),
+        ({"value_range": (0, 255)}, "std=.*1/255"),
         ({"said": {"nodata": -9999}}, "uint8, which cannot be -9999"),
     ],
 )

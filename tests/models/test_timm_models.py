@@ -44,7 +44,17 @@ def test_a_timm_checkpoint(cli, tmp_path, name):
     Path("m.json").write_text(json.dumps(settings))
     folder = write_folder(tmp_path / "tiles", IMAGES[:30], LABELS[:30])
     cli(
-        "calibrate", folder, "--model", source, "--model-settings", "m.json", "--rehearse", "0", "-o", "a.cal"
+        "calibrate",
+        folder,
+        "--allow-chance",
+        "--model",
+        source,
+        "--model-settings",
+        "m.json",
+        "--rehearse",
+        "0",
+        "-o",
+        "a.cal",
     )
     assert ("unpickle" in cli("predict", "a.cal", folder, status=2 * (name == "w.pth")).err) == (
         name == "w.pth"

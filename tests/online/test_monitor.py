@@ -76,6 +76,7 @@ def test_a_change_of_level_or_spread_is_found_after_a_calm_stretch(mean, spread,
     assert monitor.observe(with_bands(classified(most, 8, 2)[0], rng.normal(mean, spread, (most, 3)))).alarm
 
 
+@pytest.mark.filterwarnings("ignore:The model does no better than chance")
 def test_one_seed_for_every_call_raises_no_alarm_on_tied_signals(tmp_path):
     logits = np.tile([[2.0, -1.0]], (100, 1))
     calibration = cs.calibrate(logits, np.arange(100) % 2)

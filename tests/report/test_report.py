@@ -139,6 +139,7 @@ def test_each_command_writes_its_report(cli):
     write_folder(Path("new"), *tiles(45, seed=1))
     write_raster(Path("scene.tif"), np.block([[*tiles(6, seed=row)[0]] for row in range(4)]))
     cli("infer", "old", "--model", MODEL, "-o", "old.out")
+    cli("infer", "new", "--model", MODEL, "-o", "new.out")
     cli("calibrate", "old.out", "-o", "plain.cal")
     cli("certify", "old", "--model", MODEL, "--radius", 0.2, "--sigma", 0.5, "-o", "cert.cal")
     model, stream = ("--model", MODEL), ("--stream", "a.state", "--id-prefix", "may-")
@@ -146,7 +147,7 @@ def test_each_command_writes_its_report(cli):
         (("predict", "plain.cal", "new", *model, *stream), "The least certain images"),
         (("predict", "cert.cal", "scene.tif", "-o", "map.tif", *model), "The map"),
         (("evaluate", "cert.cal", "new", *model), "Size against radius"),
-        (("evaluate", "plain.cal", "old.out"), "The misses"),
+        (("evaluate", "plain.cal", "new.out"), "The misses"),
         (("compare", "old.out", "--splits", 2), "The methods"),
         (("stress", "cert.cal", "new", "--steps", 1, *model), "Plain and certified sets"),
     ):
@@ -161,7 +162,7 @@ def test_a_map_of_pixels_has_a_report(cli):
     logits, labels = classified(900, classes=3)
     write_raster(Path("logits.tif"), logits.T.reshape(3, 30, 30))
     cs.save(cs.calibrate(logits, labels, classes=list(COLOURS)), "pixels.cal")
-    cli("predict", "pixels.cal", "logits.tif", "-o", "map.tif", "--report", "map.html")
+    cli("predict", "pixels.cal", "logits.tif", "--kind", "logits", "-o", "map.tif", "--report", "map.html")
     assert "The map" in titles("map.html")
     with pytest.raises(cs.CoversetError, match="no map that coverset wrote"):
         cs.write_report("logits.tif", "other.html")
@@ -169,8 +170,13 @@ def test_a_map_of_pixels_has_a_report(cli):
 
 @pytest.mark.parametrize("command", ["predict", "evaluate", "stress"])
 def test_a_bad_place_for_a_report_is_refused_before_the_work(cli, command):
-    assert "end in .html" in cli(command, "none.cal", "none", "--report", "sets.csv", status=2).err
-    assert "Create it" in cli(command, "none.cal", "none", "--report", "no/a.html", status=2).err
+    images, labels = tiles(45, side=4)
+    threat = cs.Threat(radius=0.02)
+    cs.save(cs.certify(tile_model(), images, threat, labels=labels, sigma=0.1, seed=0), "a.cal")
+    write_folder(Path("new"), images[:3], labels[:3])
+    job = [command, "a.cal", "new", "--model", "py:missing.py:model"]
+    assert "end in .html" in cli(*job, "--report", "sets.csv", status=2).err
+    assert "Create it" in cli(*job, "--report", "no/a.html", status=2).err
 
 
 @pytest.fixture(scope="module")

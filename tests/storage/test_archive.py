@@ -102,8 +102,9 @@ def test_a_failed_write_leaves_the_previous_file(tmp_path, monkeypatch, failure)
     def fail(*_, **__):
         raise failure
 
-    (tmp_path / "kept.cal").write_text("previous")
+    cs.save(CALIBRATION.with_alpha(0.3), tmp_path / "kept.cal")
+    previous = (tmp_path / "kept.cal").read_bytes()
     monkeypatch.setattr(np, "save", fail)
     with pytest.raises(type(failure)):
         cs.save(CALIBRATION, tmp_path / "kept.cal")
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("kept.cal", "previous")]
+    assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("kept.cal", previous)]

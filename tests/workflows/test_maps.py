@@ -57,7 +57,7 @@ def test_a_scene_gives_its_tiles_sets_in_their_places(cli, tmp_path, name):
             "EPSG:32632",
             ("set size", "top class", *COLOURS),
         )
-        assert raster.transform * (3, 2) == turned * (48, 32) and raster.compression.name == "deflate"
+        assert raster.transform @ (3, 2) == turned @ (48, 32) and raster.compression.name == "deflate"
         found = raster.read(masked=True)[:, :, :7].reshape(5, 35)
     assert np.flatnonzero(found.mask.any(axis=0)).tolist() == [1]
     assert np.ma.allequal(found, np.vstack([expected.sizes, expected.top, expected.mask.T]))
@@ -65,7 +65,8 @@ def test_a_scene_gives_its_tiles_sets_in_their_places(cli, tmp_path, name):
 
 
 def test_adapted_and_certified_maps_with_a_stride(cli, tmp_path):
-    write_raster(tmp_path / "scene.tif", mosaic(6, 6)[1] // 2)
+    write_raster(tmp_path / "dark.tif", mosaic(6, 6)[1] // 2)
+    write_raster(tmp_path / "scene.tif", mosaic(6, 6)[1].clip(2, 254))
     folder = write_folder(tmp_path / "tiles", *tiles(120))
     cli("calibrate", folder, "--model", FACTORY, "--rehearse", "800", "-o", "estimated")
     cli(
@@ -82,12 +83,50 @@ def test_adapted_and_certified_maps_with_a_stride(cli, tmp_path):
         "-o",
         "certified",
     )
-    for kind in ("estimated", "certified"):
-        cli("predict", kind, "scene.tif", "--model", FACTORY, "--stride", "8", "-o", "map.tif")
+    for kind, scene, side, verdicts in (
+        ("estimated", "dark.tif", 12, ("shift", "beyond rehearsal")),
+        ("certified", "scene.tif", 6, ("no shift",)),
+    ):
+        cli("predict", kind, scene, "--model", FACTORY, "--stride", 96 // side, "-o", "map.tif")
         with rasterio.open("map.tif") as raster:
-            assert (raster.shape, raster.res, raster.tags()["guarantee"]) == ((12, 12), (80, 80), "estimated")
+            assert (raster.shape, raster.res, raster.tags()["guarantee"]) == (
+                (side, side),
+                (960 / side,) * 2,
+                kind,
+            )
+            assert raster.tags()["shift_verdict"] in verdicts
             assert np.array_equal(raster.read(1), raster.read()[2:].sum(axis=0))
     assert len(cli("predict", "certified", "scene.tif", "--model", FACTORY).out.splitlines()) == 37
+
+
+def test_a_map_marks_the_cells_that_are_certified(tmp_path):
+    images, labels = tiles(120)
+    certificate = cs.certify(
+        MODEL, images, cs.Threat(kind="offset", radius=0.02), labels=labels, sigma=0.05, seed=0
+    )
+    values = mosaic(4, 4)[1].clip(2, 254)
+    values[1, 20, 40] = 255
+    scene = cs.Scene(write_raster(tmp_path / "scene.tif", values), 16)
+    cs.write_map(certificate.predict(MODEL, scene, seed=0), scene, tmp_path / "map.tif")
+    with rasterio.open(tmp_path / "map.tif") as raster:
+        assert (raster.descriptions[-1], raster.tags()["guarantee"]) == ("certified", "estimated")
+        assert np.argwhere(raster.read(raster.count) == 0).tolist() == [[1, 2]]
+
+
+def test_a_raster_behind_a_vrt_is_never_replaced(cli):
+    logits, labels = classified(400, 3)
+    cs.save(cs.calibrate(softmax(logits), labels), "a.cal")
+    write_raster(Path("p.tif"), softmax(logits).T.reshape(3, 20, 20).copy())
+    rasterio.shutil.copy("p.tif", "p.vrt", driver="VRT")
+    assert "also an input" in cli("predict", "a.cal", "p.vrt", "-o", "p.tif", status=2).err
+
+
+def test_a_scene_is_never_scored_as_outputs(cli, tmp_path):
+    folder = write_folder(tmp_path / "tiles", *tiles(120))
+    cli("calibrate", folder, "--model", FACTORY, "--rehearse", "0", "-o", "a.cal")
+    write_raster(Path("scene.tif"), mosaic(4, 4)[1] / np.float32(255))
+    write_raster(Path("truth.tif"), np.ones((1, 64, 64), dtype=np.uint8))
+    assert "taken for a scene" in cli("evaluate", "a.cal", "scene.tif", "--labels", "truth.tif", status=2).err
 
 
 def test_too_many_windows_are_refused_at_once(tmp_path):

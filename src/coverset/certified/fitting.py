@@ -15,6 +15,7 @@ from coverset.certified.threat import Noise, Threat
 from coverset.certified.tile_sizes import TileSizes
 from coverset.certified.tuning import Trials, mean_size, true_scores
 from coverset.core.calibration import Calibration
+from coverset.core.chance import at_chance
 from coverset.core.errors import CoversetError, rounded, warn
 from coverset.core.fitting import Recipe
 from coverset.core.threshold import check_alpha
@@ -50,7 +51,7 @@ def certify(
     image_bands: Any = None,
     seed: int | None = None,
     engine: Engine | None = None,
-    check: Callable[[Calibration], None] | None = None,
+    on_chance: Callable[[str | None], None] = warn,
 ) -> Certificate:
     """Calibrate sets that keep their coverage under every fault of a threat.
 
@@ -67,7 +68,7 @@ def certify(
         max_passes, lead: a class's vote ends when one side leads by `lead` (2), or after `max_passes` (15).
         quantile: BinCP's p (0.5).
         seed: repeats a run.
-        check: called with the plain calibration before any noisy pass, so that it can stop the job.
+        on_chance: gets a message, before any noisy pass, if the model is no better than chance.
 
     Returns:
         The certificate.
@@ -95,8 +96,7 @@ def certify(
     outputs = clean.outputs[rows]
     recipe = Recipe(alpha=alpha, by="class" if clean.by_class else None, allow_empty=allow_empty)
     plain = recipe.fit(outputs, groups=outputs.groups)
-    if check:
-        check(plain)
+    on_chance(at_chance(plain))
 
     tuning = None
     if tunes:

@@ -13,11 +13,12 @@ from coverset.certified.smoothing import Smoother, own_statistics
 from coverset.core.conform import check_same_classes
 from coverset.core.errors import CoversetError, listing, warn
 from coverset.core.image_record import check_same_units
-from coverset.core.inputs import as_names
+from coverset.core.inputs import as_names, text_array
 from coverset.core.sets import PredictionSets, fill_empty
 from coverset.core.shift_result import Verdict
 from coverset.data.sources import Source
 from coverset.execution.engines import Engine
+from coverset.execution.inference import reader_for
 from coverset.execution.job import Job
 from coverset.execution.journal import Journal
 from coverset.execution.reading import Loaded, Reader
@@ -34,7 +35,8 @@ def smoother_for(certificate: Certificate, network: Network, source: Source, see
     model = check_model(network).in_torch().as_recorded(certificate.model)
     if model.classes:
         check_same_classes(certificate.classes, model.classes)
-    reader = Reader(source, model.preprocessing, model.likely_band_count)
+    record = certificate.image_record
+    reader = reader_for(model, source.expecting(record) if record else source)
     if reader.first and not certificate.tile_sizes.include(reader.first.size):
         probes = itertools.islice(reader.read(range(len(source))), _SIZE_PROBES)
         certificate.tile_sizes.check_some([image.size for image in probes])
@@ -69,7 +71,7 @@ class Voter:
             **self.certificate.rule.decide(draw, self.table_rows[rows])._asdict(),
             "index": rows,
             "nodata": np.array([image.nodata for image in images]),
-            "digest": np.array([image.digest for image in images]),
+            "digest": np.array([image.identity for image in images]),
             "size": np.array([image.size for image in images]),
             "statistics": own_statistics(images),
             "gap": gaps_of(self.certificate, images),
@@ -91,7 +93,7 @@ class Voter:
             certificate.classes,
             certificate.guarantee,
             voted["top"],
-            given_ids=np.array(source.ids, dtype=str)[rows],
+            given_ids=text_array(source.ids)[rows],
             labels=labels,
             groups=None if self.groups is None else self.groups[rows],
             passes=voted["passes"],

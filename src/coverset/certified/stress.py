@@ -39,6 +39,7 @@ class Stress:
     certified: dict[str, Evaluation]
     certified_share: dict[str, float]
     skipped: dict[str, str]
+    certificate: Certificate = field(repr=False)
     attacked: PredictionSets = field(repr=False)
 
 
@@ -106,7 +107,8 @@ def stress(
         certified={each: evaluate(replace(sets[each], digests=None)) for each in CONDITIONS},
         certified_share={each: float(np.mean(sets[each].guarantees == "certified")) for each in CONDITIONS},
         skipped=voter.reader.skipped,
-        attacked=sets["attack"],
+        certificate=cert,
+        attacked=replace(sets["attack"], digests=None),
     )
 
 

@@ -3,10 +3,13 @@ from typing import Annotated
 from typer import Option
 
 import coverset as cs
-from coverset.cli import jobs
+from coverset.certified.rules import METHODS
 from coverset.cli import options as o
-from coverset.cli.inspect import describe
-from coverset.cli.printing import exit_if_failed, print_json, say
+from coverset.cli import parsing
+from coverset.cli.calibrate import print_fitted
+
+_SIGMA_HELP = "The noise level, or one for each band. By default, tuned on a fifth of the images."
+_BY_HELP = "A threshold for each: class (the default), none, group or class,group."
 
 
 def run(
@@ -15,63 +18,59 @@ def run(
     radius: o.Radius,
     output: o.Output,
     model_settings: o.ModelSettings = None,
+    threat: o.Threat = "l2",
     bands: o.Bands = None,
-    kind: o.Kind = "l2",
     region: o.Region = None,
     per_band: o.PerBand = None,
     estimated: o.Estimated = False,
-    sigma: Annotated[
-        str | None,
-        Option(help="The noise level, or one for each band. By default, tuned on a fifth of the images."),
-    ] = None,
+    sigma: Annotated[str | None, Option(help=_SIGMA_HELP)] = None,
     alpha: o.Alpha = 0.1,
-    by: Annotated[
-        str | None, Option(help="A threshold for each: class (the default), none, group or class,group.")
-    ] = None,
-    method: Annotated[
-        str, Option(help="votes, or a baseline: rscp, rscp-global, rscp+, bincp or rcp1.")
-    ] = "votes",
+    by: Annotated[str | None, Option(help=_BY_HELP)] = None,
+    method: Annotated[str, Option(help=f"votes, or a baseline: {o.others(METHODS, 'votes')}.")] = "votes",
     draws: o.Draws = None,
     allow_empty: o.AllowEmpty = False,
+    allow_chance: o.AllowChance = False,
     image_bands: o.ImageBands = None,
     scale: o.Scale = None,
+    offset: o.Offset = None,
+    nodata: o.Nodata = None,
+    label_column: o.LabelColumn = None,
     precision: o.Precision = "auto",
     device: o.Device = None,
+    seed: o.NoiseSeed = None,
     engine: o.Engine = "local",
     address: o.Address = None,
     workers: o.Workers = None,
     gpus: o.Gpus = None,
-    seed: o.NoiseSeed = None,
     json: o.Json = False,
 ) -> None:
     """Calibrate sets that keep their coverage when chosen bands are corrupted."""
-    o.check_output(output, images, model)
-    threat = cs.Threat(
-        radius=o.amount(radius, "--radius"),
-        per_band=per_band,
-        estimated=estimated,
-        **o.shape(kind, bands, region),
+    result = cs.workflows.certify(
+        images,
+        model=model,
+        output=output,
+        model_settings=model_settings,
+        threat=parsing.threat(threat, bands, region, radius, per_band, estimated),
+        sigma=None if sigma is None else parsing.amount([sigma], "--sigma"),
+        by="auto" if by is None else parsing.division(by),
+        alpha=alpha,
+        method=method,
+        draws=draws,
+        allow_empty=allow_empty,
+        allow_chance=allow_chance,
+        image_bands=image_bands,
+        scale=scale,
+        offset=offset,
+        nodata=nodata,
+        label_column=label_column,
+        precision=precision,
+        device=device,
+        seed=seed,
+        engine=parsing.engine(engine, address, workers, gpus),
     )
-    with o.engine(engine, address, workers, gpus):
-        certificate = cs.certify(
-            jobs.load_model(model, model_settings, scale, precision, device),
-            images,
-            threat,
-            alpha=alpha,
-            sigma=None if sigma is None else o.amount([sigma], "--sigma"),
-            by="auto" if by is None else o.division(by),
-            method=method,
-            draws=draws,
-            allow_empty=allow_empty,
-            image_bands=image_bands,
-            seed=seed,
-        )
-    cs.save(certificate, output)
-    if json:
-        print_json(describe(certificate) | {"skipped": certificate.skipped})
-    else:
-        say(f"Certified on {len(certificate.scores)} images with {certificate.noise}, and saved {output}.")
-        if certificate.tuning:
-            say(f"Another {certificate.tuning.images} images were set aside for tuning.")
-        say(certificate.guarantee)
-    exit_if_failed(certificate.skipped)
+    certificate = result.calibration
+    assert isinstance(certificate, cs.Certificate)
+    headline = f"Certified on {certificate.image_count} images with {certificate.noise}, and saved {output}."
+    if certificate.tuning:
+        headline += f" Another {certificate.tuning.images} images were set aside for tuning."
+    print_fitted(result, headline, json)

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
+import coverset as cs
 from coverset.cli import options as o
 from coverset.cli.printing import note, print_json, print_table, say
 
@@ -15,21 +16,15 @@ def run(
     json: o.Json = False,
 ) -> None:
     """See plain, adapted and certified sets on a real scene, offline."""
-    from coverset.report.style import check_figure_path
+    from coverset.workflows.demonstration import ALPHA, CREDIT, LEGEND
 
-    o.check_output(output)
-    check_figure_path(output)
-    from coverset import demo
-
-    result = demo.run(output, seed=seed, announce=note)
+    result = cs.workflows.demo(output=output, seed=seed, announce=note)
     if json:
-        print_json(
-            {"fault": result.fault, "methods": result.rows, "figure": str(output), "data": demo.CREDIT}
-        )
+        print_json({"fault": result.fault, "methods": result.rows, "figure": str(output), "data": CREDIT})
         return
-    say("", f"The fault: {result.fault}. The target: {1 - demo.ALPHA:.0%} coverage.", "")
+    say("", f"The fault: {result.fault}. The target: {1 - ALPHA:.0%} coverage.", "")
     print_table(
         ["sets", "guarantee", "clean: coverage", "size", "faulty: coverage", "size"],
         [vars(row).values() for row in result.rows],
     )
-    say("", *demo.LEGEND, "", f"Wrote {output}. Data: {demo.CREDIT}")
+    say("", *LEGEND, "", f"Wrote {output}. Data: {CREDIT}")

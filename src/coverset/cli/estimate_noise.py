@@ -21,6 +21,8 @@ def run(
     ] = False,
     image_bands: o.ImageBands = None,
     scale: o.Scale = None,
+    offset: o.Offset = None,
+    nodata: o.Nodata = None,
     json: o.Json = False,
 ) -> None:
     """Compare new images with clean ones, band by band, and propose a threat."""
@@ -31,6 +33,8 @@ def run(
         paired=paired,
         image_bands=image_bands,
         scale=1.0 if scale is None else scale,
+        offset=offset or 0.0,
+        nodata=nodata,
     )
     if json:
         print_json(result)

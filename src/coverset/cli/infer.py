@@ -1,6 +1,6 @@
 import coverset as cs
-from coverset.cli import jobs
 from coverset.cli import options as o
+from coverset.cli import parsing
 from coverset.cli.printing import exit_if_failed, print_json, say
 
 
@@ -12,6 +12,9 @@ def run(
     vae: o.Vae = None,
     image_bands: o.ImageBands = None,
     scale: o.Scale = None,
+    offset: o.Offset = None,
+    nodata: o.Nodata = None,
+    label_column: o.LabelColumn = None,
     precision: o.Precision = "auto",
     device: o.Device = None,
     engine: o.Engine = "local",
@@ -21,16 +24,21 @@ def run(
     json: o.Json = False,
 ) -> None:
     """Run a model over images and save its outputs. Run it again to resume if it was stopped."""
-    o.check_output(output, images, model, vae)
-    if output.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet", ".npy", ".npz"):
-        raise cs.CoversetError(
-            f"infer writes coverset's own format, not {output.suffix}. Use a name such as {output.stem}.out."
-        )
-    network = jobs.load_model(model, model_settings, scale, precision, device)
-    judge = jobs.load_vae(vae, network, precision, device)
-    with o.engine(engine, address, workers, gpus), jobs.journal_for(output) as journal:
-        outputs = cs.infer(network, images, vae=judge, image_bands=image_bands, journal=journal)
-        cs.save(outputs, output)
+    outputs, resumed = cs.workflows.infer(
+        images,
+        model=model,
+        output=output,
+        model_settings=model_settings,
+        vae=vae,
+        image_bands=image_bands,
+        scale=scale,
+        offset=offset,
+        nodata=nodata,
+        label_column=label_column,
+        precision=precision,
+        device=device,
+        engine=parsing.engine(engine, address, workers, gpus),
+    )
     labelled = outputs.labels is not None
     if json:
         print_json(
@@ -38,7 +46,7 @@ def run(
                 "images": len(outputs),
                 "labelled": labelled,
                 "skipped": outputs.skipped,
-                "resumed_chunks": journal.resumed,
+                "resumed_chunks": resumed,
             }
         )
     else:

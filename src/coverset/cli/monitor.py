@@ -1,3 +1,4 @@
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -5,8 +6,8 @@ from typer import Exit, Option
 
 import coverset as cs
 from coverset.cli import options as o
+from coverset.cli import parsing
 from coverset.cli.printing import exit_if_failed, print_json, say
-from coverset.cli.request import Request
 
 ALARM = 4
 
@@ -21,18 +22,36 @@ def run(
     model: o.MovedModel = None,
     vae: o.Vae = None,
     image_bands: o.ImageBands = None,
+    scale: o.Scale = None,
+    offset: o.Offset = None,
+    nodata: o.Nodata = None,
+    id_column: o.IdColumn = None,
+    kind: o.OutputsKind = None,
+    classes: o.ClassNames = None,
     device: o.Device = None,
     seed: Annotated[int | None, Option(min=0, help="Repeat a run.")] = None,
     json: o.Json = False,
 ) -> None:
     """Watch batches of new images for drift, without labels. The exit status is 4 once it is found."""
-    request = Request.of(locals())
-    o.check_output(state, calibration, data)
-    monitor = cs.Monitor(request.loaded, state, false_alarm_rate=false_alarm_rate, seed=seed)
-    outputs = request.outputs()
-    status = monitor.observe(outputs)
+    status, skipped = cs.workflows.monitor(
+        calibration,
+        data,
+        state=state,
+        false_alarm_rate=false_alarm_rate,
+        seed=seed,
+        model=model,
+        vae=vae,
+        image_bands=image_bands,
+        scale=scale,
+        offset=offset,
+        nodata=nodata,
+        id_column=id_column,
+        kind=kind,
+        classes=parsing.class_names(classes),
+        device=device,
+    )
     if json:
-        print_json(vars(status) | {"skipped": outputs.skipped})
+        print_json(asdict(status) | {"skipped": skipped})
     elif status.alarm:
         say(
             f"Drift was found after {status.alarm_after} of {status.images} images, "
@@ -46,4 +65,4 @@ def run(
         )
     if status.alarm:
         raise Exit(ALARM)
-    exit_if_failed(outputs.skipped)
+    exit_if_failed(skipped)

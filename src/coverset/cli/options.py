@@ -1,13 +1,20 @@
-"""Options that several commands share, and the reading of their text."""
+"""Options that several commands share. The lists in their help come from the registries."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
-import coverset as cs
-from coverset.core.errors import check_choice
+from coverset.certified.threats import THREAT_KINDS
+from coverset.core.adaptation import ADAPTERS
+from coverset.core.bands import PRESETS
+
+
+def others(names: Iterable[str], *left_out: str) -> str:
+    """The names for a help text, but for those that it has already explained."""
+    return ", ".join(name for name in names if name not in left_out)
+
 
 _AMOUNT = "One number, one for each band (0.1,0.2), or CLASS=NUMBER, repeated for each class."
 
@@ -35,11 +42,21 @@ Vae = Annotated[str | None, Option(help="A file made by train-vae, for RLSCP and
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default, CUDA if there is one.")]
 Precision = Annotated[str, Option(help="auto, float32 or bfloat16.")]
 Scale = Annotated[float | None, Option(help="Divide images that are not 8-bit by this, such as 10000.")]
+Offset = Annotated[
+    float | None, Option(help="Add this to them first: -1000 for Sentinel-2 products made since 2022.")
+]
+Nodata = Annotated[float | None, Option(help="The value of missing pixels, if the files do not say.")]
 ImageBands = Annotated[
     str | None,
-    Option(
-        help="Names of the images' bands, in order and comma-separated, or eurosat, sentinel2-l1c or sentinel2-l2a."
-    ),
+    Option(help=f"Names of the images' bands, in order and comma-separated, or {others(PRESETS)}."),
+]
+LabelColumn = Annotated[str | None, Option(help="The column of true labels, if a table is ambiguous.")]
+IdColumn = Annotated[str | None, Option(help="The column of ids, if a table is ambiguous.")]
+OutputsKind = Annotated[
+    str | None, Option("--kind", help="logits or probabilities, if the values of saved outputs do not tell.")
+]
+AllowChance = Annotated[
+    bool, Option("--allow-chance", help="Go on even if the model is no better than chance.")
 ]
 
 Engine = Annotated[str, Option(help="local, or ray to spread the images over workers.")]
@@ -56,8 +73,8 @@ NoiseSeed = Annotated[int | None, Option(help="Repeat a run. By default the nois
 Adapt = Annotated[
     str | None,
     Option(
-        help="auto (the default) widens the sets if it finds a shift. "
-        "Or none, rlscp, wqlcp, wcp, sscp, ecp, eacp, qtc or label-shift."
+        help="auto (the default) widens the sets if it finds a shift, and none only tests for one. "
+        f"Or {others(ADAPTERS, 'auto')}, or py:FILE.py:FUNCTION."
     ),
 ]
 AdaptModel = Annotated[
@@ -71,7 +88,7 @@ LabelRaster = Annotated[
     Path | None, Option(help="The raster of labels, if the data is a raster of probabilities.")
 ]
 
-Kind = Annotated[str, Option("--threat", help="The kind of fault: l2, offset, gain, stripes or region.")]
+Threat = Annotated[str, Option(help=f"The kind of fault: {others(THREAT_KINDS)}.")]
 Bands = Annotated[
     list[str] | None, Option(help="The faulty bands, by name or index from 0. By default, all.")
 ]
@@ -96,81 +113,3 @@ Size = Annotated[
 ]
 LearningRate = Annotated[float | None, Option(help="By default, chosen for the network.")]
 Seed = Annotated[int, Option(help="Seeds everything that is random.")]
-
-
-def numbers(text: str, option: str, kind: type = float) -> list[Any]:
-    try:
-        return [kind(part) for part in text.split(",")]
-    except ValueError:
-        whole = "whole " if kind is int else ""
-        raise cs.CoversetError(f"{option} takes {whole}numbers separated by commas, not {text!r}.") from None
-
-
-def amount(texts: list[str], option: str) -> Any:
-    """Read 0.5, or 0.1,0.2, or Forest=0.5 River=0.25, the last also joined by commas."""
-    found: dict[str | None, list[float]] = {}
-    for text in texts:
-        name = None
-        for part in text.split(","):
-            if "=" in part:
-                name, _, part = (piece.strip() for piece in part.rpartition("="))
-                if name in found:
-                    raise cs.CoversetError(f"{option} names class {name!r} twice. Give it once.")
-            found.setdefault(name, []).extend(numbers(part, option))
-    if None in found and len(texts) + len(found) > 2:
-        raise cs.CoversetError(f"Give {option} once for all classes, or as CLASS=NUMBER for each class.")
-    values = {name: each if len(each) > 1 else each[0] for name, each in found.items()}
-    return values.get(None, values)
-
-
-def shape(kind: str, bands: list[str] | None, region: str | None) -> dict[str, Any]:
-    """The arguments that `Threat` and `Noise` share."""
-    return {
-        "kind": kind,
-        "bands": [band.strip() for text in bands for band in text.split(",")] if bands else None,
-        "region": None if region is None else numbers(region, "--region", int),
-    }
-
-
-def division(by: str) -> Any:
-    ways = [way.strip() for way in by.split(",")]
-    if by != "none" and (
-        ways[0] not in ("class", "cluster", "rc3p", "group") or ways[1:] not in ([], ["group"])
-    ):
-        raise cs.CoversetError(
-            f"--by takes none, class, cluster, rc3p, group, or a pair such as class,group, not {by!r}."
-        )
-    return None if by == "none" else ways[0] if len(set(ways)) == 1 else tuple(ways)
-
-
-def refuse_unused(reason: str, **given: Any) -> None:
-    """No option is accepted and then ignored."""
-    if unused := [f"--{name.replace('_', '-')}" for name, value in given.items() if value is not None]:
-        raise cs.CoversetError(f"{' and '.join(unused)} would have no effect {reason}. Leave that out.")
-
-
-def check_output(output: Path, *inputs: Path | str | None) -> None:
-    """Refuse a bad destination before the work, and never write over an input."""
-    from coverset.core.paths import check_writable
-
-    target = check_writable(output)
-    if any(path and Path(path).expanduser().resolve() == target for path in inputs):
-        raise cs.CoversetError(f"{output} is also an input of this command. Write to another file.")
-
-
-def check_report(report: Path | None, *others: Path | None) -> None:
-    from coverset.report.style import check_report_path
-
-    if report:
-        check_report_path(report)
-        check_output(report, *others)
-
-
-def engine(
-    name: str, address: str | None, workers: int | None, gpus: float | None
-) -> AbstractContextManager[Any]:
-    check_choice("engine", name, ("local", "ray"))
-    if name == "ray":
-        return cs.Ray(address, workers=workers, gpus=gpus or 0)
-    refuse_unused("without --engine ray", address=address, workers=workers, gpus=gpus)
-    return nullcontext()

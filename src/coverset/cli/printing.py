@@ -5,6 +5,7 @@ import math
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 import typer
@@ -12,6 +13,8 @@ import typer
 from coverset.core.sets import NO_DATA
 
 SOME_IMAGES_FAILED = 3
+# These have no flag. "Give the model its `bands=`" is of a setting too, though --bands exists.
+_MODEL_SETTINGS = ("mean", "std", "use_tags")
 
 
 def _printable(text: str) -> str:
@@ -24,10 +27,13 @@ def _with_flags(message: str) -> str:
 
     def flag(match: re.Match[str]) -> str:
         value = match["value"].strip('"')
+        if match["its"] or match["name"] in _MODEL_SETTINGS:
+            setting = f'"{match["name"]}": {value.lower()}' if value else f'"{match["name"]}"'
+            return f"{match['its'] or ''}{setting} (in --model-settings)"
         name = f"--{match['name'].replace('_', '-')}"
         return name if value in ("", "True") else f"{name} {value}"
 
-    return re.sub(r"`(?P<name>[a-z_]+)=(?P<value>[^`]*)`", flag, message)
+    return re.sub(r"(?P<its>(?<=model )its )?`(?P<name>[a-z_]+)=(?P<value>[^`]*)`", flag, message)
 
 
 def note(message: str, kind: str = "") -> None:
@@ -42,8 +48,8 @@ def say(*lines: object) -> None:
 def _plain(value: Any) -> Any:
     if hasattr(value, "to_dict"):
         value = value.to_dict()
-    if hasattr(value, "__dataclass_fields__"):
-        value = {name: getattr(value, name) for name in value.__dataclass_fields__}
+    if is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}

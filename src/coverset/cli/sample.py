@@ -4,9 +4,8 @@ from typer import Option
 
 import coverset as cs
 from coverset.cli import options as o
+from coverset.cli import parsing
 from coverset.cli.printing import print_json, print_table, say
-
-_BUDGETS = (30, 100, 300)
 
 
 def run(
@@ -20,19 +19,23 @@ def run(
     ] = None,
     alpha: o.Alpha = 0.1,
     seed: Annotated[int | None, Option(min=0, help="Repeat a draw.")] = None,
+    id_column: o.IdColumn = None,
+    kind: o.OutputsKind = None,
+    classes: o.ClassNames = None,
     json: o.Json = False,
 ) -> None:
     """Draw images at random to label. Calibrating on them makes the sets exact again."""
-    from coverset.storage.outputs import saved_outputs
-    from coverset.storage.sample_sheet import write_sample
-
-    if precision is not None:
-        o.refuse_unused("with --precision", count=count)
-        count = cs.images_for(precision, alpha)
-    ranges = {n: cs.coverage_range(n, alpha) for n in _BUDGETS}
-    outputs = saved_outputs(data, None)
-    drawn = write_sample(data if outputs is None else outputs, 100 if count is None else count, output, seed)
-    ranges = dict(sorted((ranges | ({drawn: cs.coverage_range(drawn, alpha)} if drawn else {})).items()))
+    drawn, ranges = cs.workflows.sample(
+        data,
+        output=output,
+        count=count,
+        precision=precision,
+        alpha=alpha,
+        seed=seed,
+        id_column=id_column,
+        kind=kind,
+        classes=parsing.class_names(classes),
+    )
     if json:
         print_json({"images": drawn, "coverage_ranges": ranges})
         return

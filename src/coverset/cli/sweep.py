@@ -3,8 +3,8 @@ from typing import Annotated
 from typer import Option
 
 import coverset as cs
-from coverset.cli import jobs
 from coverset.cli import options as o
+from coverset.cli import parsing
 from coverset.cli.printing import print_json, print_table, say
 
 
@@ -13,8 +13,8 @@ def run(
     model: o.Model,
     radius: o.Radius,
     model_settings: o.ModelSettings = None,
+    threat: o.Threat = "l2",
     bands: o.Bands = None,
-    kind: o.Kind = "l2",
     region: o.Region = None,
     per_band: o.PerBand = None,
     radii: Annotated[
@@ -28,23 +28,32 @@ def run(
     draws: o.Draws = None,
     image_bands: o.ImageBands = None,
     scale: o.Scale = None,
+    offset: o.Offset = None,
+    nodata: o.Nodata = None,
+    label_column: o.LabelColumn = None,
     precision: o.Precision = "auto",
     device: o.Device = None,
     seed: o.NoiseSeed = None,
     json: o.Json = False,
 ) -> None:
     """Show the coverage and size of certified sets over radius and sigma."""
-    threat = cs.Threat(radius=o.amount(radius, "--radius"), per_band=per_band, **o.shape(kind, bands, region))
-    points = cs.sweep(
-        jobs.load_model(model, model_settings, scale, precision, device),
+    points = cs.workflows.sweep(
         images,
-        threat,
-        radii=None if radii is None else o.numbers(radii, "--radii"),
-        sigmas=None if sigmas is None else o.numbers(sigmas, "--sigmas"),
+        threat=parsing.threat(threat, bands, region, radius, per_band),
+        radii=None if radii is None else parsing.numbers(radii, "--radii"),
+        sigmas=None if sigmas is None else parsing.numbers(sigmas, "--sigmas"),
+        by=parsing.division(by),
+        model=model,
+        model_settings=model_settings,
         alpha=alpha,
-        by=o.division(by),
         draws=draws,
         image_bands=image_bands,
+        scale=scale,
+        offset=offset,
+        nodata=nodata,
+        label_column=label_column,
+        precision=precision,
+        device=device,
         seed=seed,
     )
     if json:

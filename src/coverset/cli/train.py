@@ -6,7 +6,9 @@ from typer import Option
 
 import coverset as cs
 from coverset.cli import options as o
+from coverset.cli import parsing
 from coverset.cli.printing import exit_if_failed, note, print_json, say
+from coverset.core.errors import listing
 
 
 def run(
@@ -19,7 +21,7 @@ def run(
         str | None, Option(help="Train with noise of this level, or one for each band, as certify adds it.")
     ] = None,
     bands: o.Bands = None,
-    kind: o.Kind = "l2",
+    threat: o.Threat = "l2",
     region: o.Region = None,
     epochs: Annotated[int, Option(help="Passes over the images.")] = 10,
     batch_size: Annotated[int, Option(help="Images in one step.")] = 64,
@@ -29,23 +31,21 @@ def run(
     use_bands: o.TrainedBands = None,
     image_bands: o.ImageBands = None,
     scale: o.Scale = None,
+    offset: o.Offset = None,
+    nodata: o.Nodata = None,
+    label_column: o.LabelColumn = None,
     device: o.Device = None,
     seed: o.Seed = 0,
     json: o.Json = False,
 ) -> None:
     """Fine-tune a classifier on labelled images, with noise on chosen bands if you will certify it."""
-    o.check_output(output, images)
-    if sigma is None:
-        o.refuse_unused("without --sigma", bands=bands, region=region, threat=None if kind == "l2" else kind)
     train_and_report(
         cs.train,
         images,
         output,
         json,
         architecture=model,
-        noise=None
-        if sigma is None
-        else cs.Noise(sigma=o.amount([sigma], "--sigma"), **o.shape(kind, bands, region)),
+        noise=parsing.noise([sigma] if sigma else [], "--sigma", threat, bands, region),
         epochs=epochs,
         batch_size=batch_size,
         learning_rate=learning_rate,
@@ -54,6 +54,9 @@ def run(
         bands=use_bands,
         image_bands=image_bands,
         scale=1.0 if scale is None else scale,
+        offset=offset or 0.0,
+        nodata=nodata,
+        label_column=label_column,
         device=device,
         seed=seed,
     )
@@ -62,17 +65,20 @@ def run(
 def train_and_report(
     train: Callable[..., Any], images: Path, output: Path, json: bool, **settings: Any
 ) -> None:
-    losses: list[float] = []
-
     def report(epoch: int, loss: float) -> None:
-        losses.append(loss)
         note(f"Epoch {epoch}: loss {loss:.4f}")
 
     model = train(images, output=output, report=report, **settings)
+    summary = model.training
     if json:
-        print_json(
-            {"classes": list(model.classes), "bands": model.bands, "losses": losses, "skipped": model.skipped}
-        )
+        print_json({"classes": list(model.classes), "bands": model.bands, **vars(summary)})
     else:
-        say(f"Saved {output}. Calibrate on other images than these.")
-    exit_if_failed(model.skipped)
+        say(f"Trained on {summary.image_count} images, and saved {output}.")
+        if summary.class_counts:
+            counts = [f"{name} ({count})" for name, count in summary.class_counts.items()]
+            say(f"{len(counts)} classes: {listing(counts, 12)}.")
+        say(f"Preprocessing: {model.preprocessing}.")
+        if summary.accuracy is not None:
+            say(f"On these images the accuracy is {summary.accuracy:.3f}. On new ones it will be lower.")
+        say("Calibrate on other images than these.")
+    exit_if_failed(summary.skipped)

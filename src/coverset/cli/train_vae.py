@@ -24,19 +24,13 @@ def run(
     use_bands: o.TrainedBands = None,
     image_bands: o.ImageBands = None,
     scale: o.Scale = None,
+    offset: o.Offset = None,
+    nodata: o.Nodata = None,
     device: o.Device = None,
     seed: o.Seed = 0,
     json: o.Json = False,
 ) -> None:
     """Train a beta-VAE for RLSCP and WQLCP, on source images that you will not calibrate on."""
-    o.check_output(output, images)
-    schedule = {"epochs": epochs, "batch_size": batch_size, "learning_rate": learning_rate, "seed": seed}
-    reading = {
-        "size": size,
-        "bands": use_bands,
-        "image_bands": image_bands,
-        "scale": 1.0 if scale is None else scale,
-    }
     train_and_report(
         cs.train_vae,
         images,
@@ -45,7 +39,15 @@ def run(
         encoder=encoder,
         preset=preset,
         beta=beta,
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        size=size,
+        bands=use_bands,
+        image_bands=image_bands,
+        scale=1.0 if scale is None else scale,
+        offset=offset or 0.0,
+        nodata=nodata,
         device=device,
-        **schedule,
-        **reading,
+        seed=seed,
     )

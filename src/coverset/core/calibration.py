@@ -226,7 +226,7 @@ class Calibration:
 
     def accept(self, outputs: Any) -> Outputs:
         """`outputs` as `Outputs`, if they are of the model, classes and kind that were calibrated."""
-        return as_kind(conform(outputs, self, self.columns), self.kind)
+        return as_kind(conform(outputs, self, self.columns), self.kind, self.sample)
 
     def all_scores(self, new: Outputs) -> np.ndarray:
         """The score (n, classes) of every class."""

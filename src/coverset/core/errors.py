@@ -57,7 +57,7 @@ def rounded(value: float, digits: int = 3) -> str:
 
 _EXTRAS = {
     "vision": ("torch", "timm", "safetensors", "PIL", "rasterio", "skimage", "pywt"),
-    "onnx": ("onnxruntime",),
+    "onnx": ("onnxruntime", "onnx"),
     "ray": ("ray",),
     "hf": ("transformers",),
     "demo": ("tensorly",),

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from coverset.core import tuning
 from coverset.core.blocks import for_each_block
 from coverset.core.calibration import Calibration
+from coverset.core.chance import at_chance
 from coverset.core.conform import as_outputs
 from coverset.core.errors import CoversetError, check_count, warn
 from coverset.core.exclusions import usable_rows
@@ -73,6 +74,7 @@ def calibrate(
     recipe = Recipe(alpha=alpha, score=score, by=by, delta=delta, allow_empty=allow_empty, seed=seed)
     calibration = recipe.fit(as_outputs(outputs, classes), labels, groups, weights)
     warn(calibration.shortfall)
+    warn(at_chance(calibration))
     return calibration
 
 
@@ -119,6 +121,15 @@ class Recipe:
                 f"The {self.score.name} score is not calibrated, so it takes no classes, groups, weights or delta."
             )
 
+    def check_fits(self, images: int, groups: np.ndarray | None) -> None:
+        """Refuse options that this many images, with these groups, cannot meet. No outputs are needed."""
+        way, _ = read_by(self.by, None, groups, images, WAYS)
+        if self._tunes(way):
+            tuning.set_aside(images, 2, True, self.seed)
+
+    def _tunes(self, way: str | None) -> bool:
+        return self.score is None or self.score.needs_tuning or way in ("cluster", "rc3p")
+
     def fit(
         self,
         outputs: Outputs,
@@ -142,7 +153,7 @@ class Recipe:
             score.check_width(len(outputs.classes))
 
         usable = usable_rows(outputs)
-        tuned = score is None or score.needs_tuning or way in ("cluster", "rc3p")
+        tuned = self._tunes(way)
         if tuned or usable is not None:
             _score_labels(
                 Score(), outputs.logits, kind, truth, self.seed

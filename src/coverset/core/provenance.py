@@ -29,7 +29,8 @@ class ModelRecord:
         return f"{self.source or 'a torch module'} (fingerprint {self.fingerprint[:12]})"
 
     def check_same(self, other: "ModelRecord", what: str = "model") -> None:
-        if other.fingerprint != self.fingerprint:
+        # After a "+" comes the hash of weights outside the state dict, which format 1 did not record.
+        if self.fingerprint not in (other.fingerprint, other.fingerprint.partition("+")[0]):
             raise CoversetError(
                 f"The calibration was made with another {what}: {self}, not {other}. "
                 f"Use that {what}, or calibrate again."

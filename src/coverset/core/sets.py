@@ -12,6 +12,7 @@ from coverset.core.calibrated import Calibrated
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
 from coverset.core.guarantee import Guarantee, Kind
+from coverset.core.matching import in_order_of
 from coverset.core.outputs import Outputs
 from coverset.core.shift_result import NOT_TESTED, Shift
 
@@ -114,6 +115,22 @@ class PredictionSets:
     def sizes(self) -> np.ndarray:
         return np.count_nonzero(self.mask, axis=1)
 
+    @property
+    def mean_passes(self) -> float | None:
+        """The model passes that a certified set took, on average."""
+        return None if self.passes is None else float(self.passes.sum() / max(1, len(self)))
+
+    @property
+    def adapted(self) -> bool:
+        """Whether the thresholds were moved for new images."""
+        adaptation = getattr(self.calibration, "adaptation", None)
+        return adaptation is not None and adaptation.changes_sets
+
+    @property
+    def model_adapted(self) -> bool:
+        """Whether the outputs are those of a copy of the model that was fitted to these images."""
+        return bool(self.outputs and self.outputs.model and self.outputs.model.tuned_by)
+
     @cached_property
     def guarantees(self) -> np.ndarray:
         """The kind of each row's guarantee (n,)."""
@@ -135,7 +152,7 @@ class PredictionSets:
     def true_classes(self, labels: ArrayLike | Outputs | None = None) -> np.ndarray:
         """`labels` as indices (n,), or as a mask for multi-label sets. By default, those that came along."""
         if isinstance(labels, Outputs):
-            truth = labels.labels
+            truth = in_order_of(labels, self.classes).labels
         elif labels is None or labels is self.labels:
             truth = self.labels
         elif self.guarantee.multilabel:

@@ -117,7 +117,10 @@ class Source:
         return classes.encode(self._given_labels, len(self))
 
     def _own_labels(self) -> Sequence[Any]:
-        raise CoversetError("These images have no labels. Give `labels=`, or a folder with a folder a class.")
+        raise CoversetError(
+            "These images have no labels. Put them in a folder for each class, list them with their labels in a "
+            "table, or in Python pass the labels along."
+        )
 
     def _own_indices(self, classes: Classes) -> np.ndarray:
         return classes.encode(self._own_labels(), len(self))

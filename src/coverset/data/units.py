@@ -123,7 +123,7 @@ def _refuse_no_effect(declared: Units, eight_bits: Units) -> None:
         raise CoversetError(
             f"it has 8 bits, which are always divided by 255, so a scale of {declared.scale:g} cannot apply. "
             "Give the deeper images that the scale is for, or `scale=255`. For a model that takes 0 to 255, "
-            "leave the scale out and set `std=1/255`."
+            "leave the scale out and set `std=0.003921569`, which is 1/255."
         )
 
 

@@ -25,7 +25,7 @@ def check_one_fits(steps: Steps, image: Loaded) -> None:
         low, high = steps.value_range
         raise CoversetError(
             f"it has 8 bits, which are read as 0 to 1, but the model takes {low:.4g} to {high:.4g}. "
-            "For a model that takes 0 to 255, set `std=1/255` in place of that range."
+            "For a model that takes 0 to 255, set `std=0.003921569`, which is 1/255, in place of that range."
         )
     if steps.mean and extent_of(steps.mean) > _LARGEST_FRACTION:
         raise CoversetError(

@@ -40,7 +40,6 @@ class Reader:
         source: Source,
         preprocessing: Steps,
         likely_bands: int | None,
-        digests: bool = True,
         *,
         enough: int | None = None,
     ) -> None:

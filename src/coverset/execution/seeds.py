@@ -24,10 +24,8 @@ class Seeds:
         Every call's first image is part 0, so a seed alone would give the same noise to each image that
         arrives by itself. The pixels keep them apart.
         """
-        content = hashlib.sha256()
-        for image in images if self._repeatable else ():
-            content.update(image.tobytes())
-        key = (*purpose.encode(), part, int.from_bytes(content.digest()[:16]))
+        hashes = [hashlib.sha256(image.tobytes()).digest() for image in images] if self._repeatable else []
+        key = (*purpose.encode(), part, *(int.from_bytes(each[:8]) for each in hashes))
         return np.random.default_rng(np.random.SeedSequence(self._entropy, spawn_key=key))
 
     def generator(

@@ -1,13 +1,17 @@
 """In plain words: how sets were made, and whether they can be trusted."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from coverset.core.comparison import Comparison
 from coverset.core.errors import listing
+from coverset.core.guarantee import Guarantee
 from coverset.core.metrics import Evaluation
 from coverset.core.sets import PredictionSets
+from coverset.core.shift_result import FALSE_ALARM_RATE, Shift, Verdict
+from coverset.core.verdict import CoverageVerdict
 
 if TYPE_CHECKING:
     from coverset.certified.stress import Stress
@@ -26,82 +30,97 @@ class Answer:
     reason: str
 
 
-def explain(sets: PredictionSets, figures: dict[str, Any]) -> list[str]:
+_HOW_CHANGED = {
+    Verdict.SLIGHT: "It is slight, or only in the mix of classes",
+    Verdict.SHIFT: "The images have changed",
+    Verdict.BEYOND_REHEARSAL: "The images have changed beyond what was rehearsed",
+}
+_AGAINST_THREAT = {
+    Verdict.BEYOND_THREAT: "The images have moved further than the threat allows.",
+    Verdict.CLASS_MIX: "The images have moved further than the threat allows, unless only their mix of classes "
+    "has changed, which a certificate by class withstands.",
+}
+_MOST_SIGNALS_NAMED = 4
+# A test of fewer images than this finds only a gross shift.
+_FEW_IMAGES = 20
+
+
+def explain(guarantee: Guarantee, shift: Shift, sets: PredictionSets | None, adapt_model: bool) -> list[str]:
     """How the sets were made, and what they promise."""
     lines = []
-    if "mean_passes" in figures:
-        lines.append(f"They took {figures['mean_passes']:.1f} passes an image.")
-    if "model_adapted" in figures:
+    if sets is not None and sets.mean_passes is not None:
+        lines.append(f"They took {sets.mean_passes:.1f} passes an image.")
+    if sets is not None and adapt_model:
+        adapted = sets.model_adapted
         lines.append(
-            "The model was adapted to these images."
-            if figures["model_adapted"]
-            else "Adapting the model would not pay here."
+            "The model was adapted to these images." if adapted else "Adapting the model would not pay here."
         )
-    return [*lines, *explain_shift(figures.get("adaptation", {})), str(sets.guarantee)]
+    return [*lines, *explain_shift(shift), str(guarantee)]
 
 
-def explain_shift(found: dict[str, Any]) -> list[str]:
-    """An adapter's diagnostics as sentences."""
-    lines = []
-    if found.get("verdict") == "too few images":
-        lines.append("Too few images to test for a shift.")
-    elif "p_value" in found:
-        test = f"p = {found['p_value']:.3f}; false alarms come at a rate of {found['false_alarm_rate']:g}"
-        lines.append(f"{'A' if 'moved' in found else 'No'} shift was found ({test}).")
-    if "displacement" in found:
-        how = {
-            "shift": "The images have changed",
-            "beyond rehearsal": "The images have changed beyond what was rehearsed",
-        }.get(found["verdict"], "It is slight, or only in the mix of classes")
-        lines.append(f"{how}: displacement {found['displacement']:.2f}.")
-    if "moved" in found:
-        moved = [f"{name} ({change:+.2f})" for name, change in list(found["moved"].items())[:4]]
-        lines.append(f"What moved most, in spreads of the calibration: {', '.join(moved)}.")
-    if "plain_coverage" in found:
-        lines.append(f"Plain sets would probably have covered {found['plain_coverage']:.0%}.")
-    if "severity" in found:
-        lines.append(f"Shift severity: the reconstruction loss is {found['severity']:.2f} times the usual.")
+def explain_shift(shift: Shift) -> list[str]:
+    """What the test found, as sentences."""
+    if shift.verdict is Verdict.TOO_FEW_IMAGES:
+        return ["Too few images, here and in the calibration, to test for a shift."]
+    if shift.p_value is None:
+        return ["These images were not tested for a shift."]
+    test = f"p = {shift.p_value:.3f}; false alarms come at a rate of {FALSE_ALARM_RATE:g}"
+    lines = [f"{'A' if shift.found else 'No'} shift was found ({test})."]
+    if not shift.found and shift.images < _FEW_IMAGES:
+        lines.append("With so few images, only a gross shift would show.")
+    if shift.verdict in _AGAINST_THREAT:
+        lines.append(_AGAINST_THREAT[shift.verdict])
+    if shift.displacement is not None:
+        size = f": displacement {shift.displacement:.2f}" if math.isfinite(shift.displacement) else ""
+        lines.append(f"{_HOW_CHANGED[shift.verdict]}{size}.")
+    if shift.moved:
+        moved = [f"{name} ({change:+.2f})" for name, change in shift.moved.items()]
+        lines.append(
+            f"What moved most, in spreads of the calibration: {', '.join(moved[:_MOST_SIGNALS_NAMED])}."
+        )
+    if shift.plain_coverage is not None:
+        lines.append(f"Plain sets would probably have covered {shift.plain_coverage:.0%}.")
+    if shift.severity is not None:
+        lines.append(f"Shift severity: the reconstruction loss is {shift.severity:.2f} times the usual.")
     return lines
 
 
-def without_labels(kind: str, shift: dict[str, Any]) -> Answer:
+def without_labels(kind: str, shift: Shift, adapted: bool = False, partly_certified: bool = False) -> Answer:
     """From the kind of guarantee, and what the test for a shift found."""
     if kind == "long-run":
-        return Answer(
-            "partly",
-            "Over the whole stream, yes.",
-            "The rate holds in the long run, as long as labels keep coming. This batch alone may fall short.",
+        reason = (
+            "The rate holds in the long run, as long as labels keep coming. This batch alone may fall short."
         )
-    if shift.get("verdict") == "beyond rehearsal":
-        return Answer(
-            "no",
-            "No: these images are unlike any that the sets were prepared for.",
-            f"The sets were widened, but their coverage is unknown. {_GET_LABELS}",
-        )
+        return Answer("partly", "Over the whole stream, yes.", reason)
+    if shift.verdict is Verdict.BEYOND_REHEARSAL:
+        reason = f"The sets were widened, but their coverage is unknown. {_GET_LABELS}"
+        return Answer("no", "No: these images are unlike any that the sets were prepared for.", reason)
+    if shift.found and not adapted and shift.verdict is not Verdict.CLASS_MIX:
+        reason = "The guarantee's assumption does not hold here, and the sets were not adapted."
+        return Answer("no", "No: these images differ from the calibration images.", f"{reason} {_GET_LABELS}")
+    if partly_certified:
+        reason = "The others hold nodata or saturated values, or have another size, which the proof does not reach."
+        return Answer("partly", "Only the sets that are marked certified.", reason)
     if kind == "estimated":
-        changed = "These images differ from the calibration images. " * ("moved" in shift)
+        changed = "These images differ from the calibration images. " if shift.found else ""
         return Answer(
             "partly", "Only as an estimate.", f"{changed}Nothing is proved for these sets. {_GET_LABELS}"
         )
-    if "moved" in shift:
-        return Answer(
-            "no",
-            "No: these images differ from the calibration images.",
-            "The guarantee's assumption does not hold here, and the sets were not adapted. Adapt them, or "
-            "calibrate on labelled images like these.",
-        )
-    if "p_value" in shift:
-        return Answer(
-            "yes",
-            "Yes, if these images are drawn as the calibration images were.",
-            "A test found no sign that they are not. Without labels, it cannot rule that out.",
-        )
-    but = ", apart from the certified fault" * (kind == "certified")
-    return Answer(
-        "partly",
-        f"Only if these images are drawn as the calibration images were{but}.",
-        "That was not tested. Labelled images from the same source would test it (coverset evaluate).",
-    )
+    return _if_drawn_alike(kind, shift)
+
+
+def _if_drawn_alike(kind: str, shift: Shift) -> Answer:
+    but = ", apart from the certified fault" if kind == "certified" else ""
+    condition = f"if these images are drawn as the calibration images were{but}."
+    how_to_test = "Labelled images from the same source would test it (coverset evaluate)."
+    if shift.verdict is Verdict.CLASS_MIX:
+        return Answer("partly", "Only if nothing but the mix of classes has changed.", how_to_test)
+    if shift.p_value is None:
+        return Answer("partly", f"Only {condition}", f"That was not tested. {how_to_test}")
+    if shift.images < _FEW_IMAGES:
+        return Answer("partly", f"Only {condition}", f"A test of so few images says little. {how_to_test}")
+    reason = "A test found no sign that they are not. Without labels, it cannot rule that out."
+    return Answer("yes", f"Yes, {condition}", reason)
 
 
 def _measured(found: Evaluation) -> str:
@@ -114,7 +133,11 @@ def _measured(found: Evaluation) -> str:
 
 def with_labels(found: Evaluation, trained_on: int = 0) -> Answer:
     reason = f"Their {_measured(found)}"
-    if found.verdict == "below target":
+    if found.in_sample:
+        return Answer(
+            "partly", "These images cannot tell.", f"{reason} But the sets were calibrated on them."
+        )
+    if found.verdict is CoverageVerdict.BELOW:
         return Answer("no", "No: they miss too often on these images.", reason)
     if trained_on:
         return Answer(
@@ -138,7 +161,8 @@ def with_labels(found: Evaluation, trained_on: int = 0) -> Answer:
 
 def under_stress(result: "Stress") -> Answer:
     condition, worst = min(result.certified.items(), key=lambda item: item[1].coverage)
-    answer, plain = with_labels(worst), result.plain["attack"].coverage
+    answer = with_labels(worst)
+    plain = result.plain["attack"].coverage
     headline = "Yes: the certified sets withstood this test." if answer.tone == "yes" else answer.headline
     return Answer(
         answer.tone,
@@ -153,10 +177,8 @@ def of_methods(rows: Sequence[Comparison]) -> Answer:
         return Answer(
             "no", "No: none of these methods has a guarantee.", "Compare calibrated scores, such as lac."
         )
-    best, others = (
-        min(proved, key=lambda row: row.mean_size),
-        [row.method for row in rows if row not in proved],
-    )
+    best = min(proved, key=lambda row: row.mean_size)
+    others = [row.method for row in rows if row not in proved]
     but = f", except for {listing(others)}" if others else ""
     return Answer(
         "yes",

@@ -4,13 +4,16 @@ import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from coverset.core.errors import CoversetError
+from coverset.core.paths import PathLike
 from coverset.core.sets import PredictionSets
+from coverset.core.shift_result import Shift
 from coverset.report.style import BLUE, CLASS_COLOURS, GREY, SKY, VERMILION, literal
 
 if TYPE_CHECKING:
@@ -20,14 +23,21 @@ if TYPE_CHECKING:
 _PREVIEW_SIDE = 1000
 
 
+class Outcome(NamedTuple):
+    """Whether each set held its true class, and its size."""
+
+    covered: np.ndarray
+    sizes: np.ndarray
+
+
 def outcome_maps(
     title: str,
     places: np.ndarray,
     shape: tuple[int, int],
-    outcomes: Mapping[str, tuple[np.ndarray, np.ndarray]],
+    outcomes: Mapping[str, Outcome],
     target: float,
 ) -> "Figure":
-    """A map for each method of where its sets hit and missed. `outcomes` are (covered, sizes) at `places` (n, 2)."""
+    """A map for each method of where its sets hit and missed. `places` (n, 2) are rows and columns."""
     from matplotlib.colors import ListedColormap
     from matplotlib.figure import Figure
     from matplotlib.patches import Patch
@@ -55,79 +65,132 @@ def outcome_maps(
     return figure
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Layers:
-    """A map's set sizes and top classes, masked where there is no set, and its guarantee."""
+    """A map's layers, masked where there is no set. `certified` is there if only some cells are."""
 
     size: np.ma.MaskedArray
     top: np.ma.MaskedArray
+    certified: np.ma.MaskedArray | None
     classes: Sequence[str]
     kind: str
     promise: str
+    shift: Shift
+    adapted: bool
 
 
-def layers_of(sets: Any, scene: Any = None) -> Layers:
+class _Picture(NamedTuple):
+    """A layer to draw: each cell's place in the legend, and the legend's labels and colours."""
+
+    title: str
+    cells: np.ndarray
+    legend: list[tuple[str, str]]
+
+
+def layers_of(sets: PredictionSets | PathLike, scene: object = None) -> Layers:
     """Of sets and their `Scene`, or of a file from `write_map` or `map_pixels`, at 1,000 pixels a side at most."""
-    from coverset.data.scenes import Scene, open_scene
+    return _layers_of_sets(sets, scene) if isinstance(sets, PredictionSets) else _layers_of_file(sets)
+
+
+def _layers_of_sets(sets: PredictionSets, scene: object) -> Layers:
+    from coverset.data.scenes import Scene
     from coverset.storage.maps import cells_of
 
-    if isinstance(sets, PredictionSets):
-        if not isinstance(scene, Scene):
-            raise CoversetError("A map of sets needs the cs.Scene that they were predicted on.")
-        planes = np.ma.masked_all((2, math.prod(scene.shape)), dtype=np.int64)
-        planes[:, cells_of(sets, scene)] = sets.sizes, sets.top
-        step = math.ceil(max(scene.shape) / _PREVIEW_SIDE)
-        size, top = planes.reshape(2, *scene.shape)[:, ::step, ::step]
-        return Layers(size, top, sets.classes, sets.guarantee.kind, str(sets.guarantee))
-    with open_scene(sets) as raster:
-        if "coverset_format" not in (tags := raster.tags()):
-            raise CoversetError(f"{sets} is no map that coverset wrote. Make one with predict.")
+    if not isinstance(scene, Scene):
+        raise CoversetError("A map of sets needs the cs.Scene that they were predicted on.")
+    planes = np.ma.masked_all((3, math.prod(scene.shape)), dtype=np.int64)
+    planes[:, cells_of(sets, scene)] = sets.sizes, sets.top, sets.guarantees == "certified"
+    step = math.ceil(max(scene.shape) / _PREVIEW_SIDE)
+    size, top, certified = planes.reshape(3, *scene.shape)[:, ::step, ::step]
+    return Layers(
+        size=size,
+        top=top,
+        certified=certified if sets.unproved else None,
+        classes=sets.classes,
+        kind=sets.guarantee.kind,
+        promise=str(sets.guarantee),
+        shift=sets.shift,
+        adapted=sets.adapted,
+    )
+
+
+def _layers_of_file(path: PathLike) -> Layers:
+    from coverset.data.scenes import open_scene
+    from coverset.storage.maps import read_tags
+
+    with open_scene(path) as raster:
+        tags = read_tags(raster)
         shrink = max(1, max(raster.shape) / _PREVIEW_SIDE)
-        shape = (2, max(1, round(raster.height / shrink)), max(1, round(raster.width / shrink)))
-        size, top = raster.read((1, 2), out_shape=shape, masked=True)
-        return Layers(size, top, raster.descriptions[2:], tags["guarantee"], tags["guarantee_text"])
+        shape = (max(1, round(raster.height / shrink)), max(1, round(raster.width / shrink)))
+        read = partial(raster.read, out_shape=shape, masked=True)
+        return Layers(
+            size=read(1),
+            top=read(2),
+            certified=read(raster.count) if raster.count > 2 + len(tags.classes) else None,
+            classes=tags.classes,
+            kind=tags.kind,
+            promise=tags.promise,
+            shift=tags.shift,
+            adapted=tags.adapted,
+        )
 
 
 def draw_layer(ax: "Axes", layers: Layers, layer: str) -> None:
-    """The "top" class, in a colour of its own for the twelve commonest, or the set "size"."""
-    from matplotlib import colormaps
+    """The "top" class, the set "size", or the cells that are "certified"."""
     from matplotlib.colors import ListedColormap
     from matplotlib.patches import Patch
 
-    legend: list[tuple[str, Any]]
-    if layer == "top":
-        counts = np.bincount(layers.top.compressed(), minlength=len(layers.classes))
-        present = np.count_nonzero(counts)
-        shown = np.sort(np.argsort(-counts, kind="stable")[: min(len(CLASS_COLOURS), present)])
-        colour_of = np.full(len(counts), len(shown))
-        colour_of[shown] = np.arange(len(shown))
-        title, image = "Top class", colour_of[layers.top.filled(0)]
-        legend = list(zip((layers.classes[index] for index in shown), CLASS_COLOURS, strict=False))
-        legend += [("other classes", "#777777")] if present > len(shown) else []
-    else:
-        title, image = "Classes in the set", np.minimum(layers.size.filled(0), 5)
-        ramp = colormaps["viridis_r"](np.linspace(0, 1, 5))
-        legend = list(
-            zip(("0", "1", "2", "3", "4", "5 or more"), [VERMILION, *map(tuple, ramp)], strict=True)
-        )
+    title, cells, legend = _PICTURES[layer](layers)
     colours = ListedColormap([colour for _, colour in legend] or [GREY])
-    picture = np.ma.array(image, mask=layers.top.mask)
+    picture = np.ma.array(cells, mask=layers.top.mask)
     ax.imshow(picture, cmap=colours, vmin=-0.5, vmax=colours.N - 0.5, interpolation="nearest")
     ax.set(title=title, xticks=[], yticks=[], anchor="N")
     # The space keeps matplotlib from hiding a name that begins with an underscore.
     handles = [Patch(color=colour, label=f" {literal(label, 22)}") for label, colour in legend]
-    columns = 2 if layer == "top" else 3
+    columns = 3 if layer == "size" else 2
     ax.legend(
         handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns, frameon=False, fontsize=9
     )
 
 
+def _top_classes(layers: Layers) -> _Picture:
+    """The twelve commonest get a colour of their own."""
+    counts = np.bincount(layers.top.compressed(), minlength=len(layers.classes))
+    present = np.count_nonzero(counts)
+    shown = np.sort(np.argsort(-counts, kind="stable")[: min(len(CLASS_COLOURS), present)])
+    colour_of = np.full(len(counts), len(shown))
+    colour_of[shown] = np.arange(len(shown))
+    legend = list(zip((layers.classes[index] for index in shown), CLASS_COLOURS, strict=False))
+    if present > len(shown):
+        legend.append(("other classes", "#777777"))
+    return _Picture("Top class", colour_of[layers.top.filled(0)], legend)
+
+
+def _set_sizes(layers: Layers) -> _Picture:
+    from matplotlib import colormaps
+    from matplotlib.colors import to_hex
+
+    ramp = map(to_hex, colormaps["viridis_r"](np.linspace(0, 1, 5)))
+    legend = list(zip(("0", "1", "2", "3", "4", "5 or more"), [VERMILION, *ramp], strict=True))
+    return _Picture("Classes in the set", np.minimum(layers.size.filled(0), 5), legend)
+
+
+def _certified_cells(layers: Layers) -> _Picture:
+    assert layers.certified is not None
+    return _Picture("Guarantee", layers.certified.filled(0), [("estimated", VERMILION), ("certified", BLUE)])
+
+
+_PICTURES = {"top": _top_classes, "size": _set_sizes, "certified": _certified_cells}
+
+
 def map_preview(path: Path) -> "Figure":
-    """Both layers of a map's file, under its guarantee."""
+    """The layers of a map's file, under its guarantee."""
     from matplotlib.figure import Figure
 
-    layers, figure = layers_of(path), Figure(figsize=(11, 7.8), layout="compressed")
-    for axes, layer in zip(figure.subplots(1, 2), ("top", "size"), strict=True):
+    layers = layers_of(path)
+    shown = ["top", "size"] if layers.certified is None else list(_PICTURES)
+    figure = Figure(figsize=(5.5 * len(shown), 7.8), layout="compressed")
+    for axes, layer in zip(figure.subplots(1, len(shown)), shown, strict=True):
         draw_layer(axes, layers, layer)
     figure.suptitle(textwrap.fill(literal(f"White is nodata. {layers.promise}"), 165), fontsize=8.5)
     return figure

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,6 @@ from typing import Any
 
 import jinja2
 import matplotlib
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import coverset
@@ -20,21 +20,23 @@ from coverset.storage.atomic import replacing
 # In inches. At this width a figure can still be read on a phone.
 _WIDTH = 4.6
 MOST_ROWS = 1000
+# Matplotlib's settings and the warning filters belong to the process, so one thread draws at a time.
+_DRAWING = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Chart:
-    """`description` stands in for the figure where it cannot be seen."""
+    """`description` stands in for the figure where it cannot be seen. `draw` takes the axes as `ax`."""
 
     description: str
-    draw: Callable[[Axes], Any]
+    draw: Callable[..., object]
     height: float = 2.8
 
 
 @dataclass(frozen=True)
 class Table:
     header: Sequence[str]
-    rows: Sequence[Sequence[Any]]
+    rows: Sequence[Sequence[object]]
 
 
 @dataclass(frozen=True)
@@ -69,10 +71,11 @@ def _address(content: bytes, kind: str) -> str:
 def _svg(chart: Chart) -> bytes:
     """Its text stays text, so that the browser finds a font for any script."""
     style: Any = {"svg.fonttype": "none", "svg.hashsalt": "coverset", "font.size": 10.5, "text.usetex": False}
-    with matplotlib.rc_context(style), warnings.catch_warnings():
+    with _DRAWING, matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        figure, file = Figure(figsize=(_WIDTH, chart.height), layout="constrained"), io.BytesIO()
-        chart.draw(figure.add_subplot())
+        figure = Figure(figsize=(_WIDTH, chart.height), layout="constrained")
+        file = io.BytesIO()
+        chart.draw(ax=figure.add_subplot())
         figure.savefig(file, format="svg", dpi=200, metadata={"Date": None})
     return file.getvalue()
 

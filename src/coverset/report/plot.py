@@ -9,6 +9,7 @@ import numpy as np
 from coverset.core.comparison import Comparison
 from coverset.core.errors import CoversetError, check_choice, rounded
 from coverset.core.metrics import Evaluation
+from coverset.core.paths import PathLike
 from coverset.core.sets import PredictionSets
 from coverset.report.maps import draw_layer, layers_of
 from coverset.report.style import BLUE, DARK_GREY, VERMILION, literal
@@ -67,7 +68,8 @@ def coverage(evaluation: Evaluation, *, by: str = "class", ax: "Axes | None" = N
     summaries = evaluation.per_class if by == "class" else evaluation.per_group
     if not summaries:
         raise CoversetError("These images have no groups. Give evaluate their groups=.")
-    ax, target = _axes(ax), evaluation.guarantee.level
+    ax = _axes(ax)
+    target = evaluation.guarantee.level
     names = sorted(summaries, key=lambda name: summaries[name].interval[1])[:MOST_CLASSES]
     names.sort(key=lambda name: summaries[name].coverage)
     middle, low, high = np.transpose(
@@ -88,7 +90,8 @@ def coverage(evaluation: Evaluation, *, by: str = "class", ax: "Axes | None" = N
 
 def sizes(sets: PredictionSets | np.ndarray, *, ax: "Axes | None" = None) -> "Axes":
     """The share of sets of each size. Large sizes are pooled."""
-    ax, values = _axes(ax), sets.sizes if isinstance(sets, PredictionSets) else sets
+    ax = _axes(ax)
+    values = sets.sizes if isinstance(sets, PredictionSets) else sets
     largest = int(values.max(initial=1))
     edges = np.arange(int(values.min(initial=1)), largest + 2)
     if largest > _MOST_BARS:
@@ -105,10 +108,9 @@ def signals_of(sets: PredictionSets) -> dict[str, tuple[np.ndarray, np.ndarray]]
     """Each signal's values on the calibration images and on the new ones."""
     if sets.calibration is None or sets.outputs is None:
         return {}
-    before, after = (
-        scalar_signals(side, sets.calibration.model)
-        for side in shared_signals(sets.calibration, sets.outputs)
-    )
+    shared = shared_signals(sets.calibration, sets.outputs)
+    before = scalar_signals(shared.before, sets.calibration.model)
+    after = scalar_signals(shared.after, sets.calibration.model)
     return {name: (before[name], after[name]) for name in before}
 
 
@@ -117,7 +119,8 @@ def shift(sets: PredictionSets, *, signal: str = "confidence", ax: "Axes | None"
     if not (signals := signals_of(sets)):
         raise CoversetError("Only the sets of a plain calibration carry signals of shift.")
     check_choice("signal", signal, signals)
-    draw_signal(ax := _axes(ax), signal, *signals[signal])
+    ax = _axes(ax)
+    draw_signal(ax, signal, *signals[signal])
     return ax
 
 
@@ -157,12 +160,17 @@ def radius(
 def comparison(rows: Sequence[Comparison], *, measure: str = "mean size", ax: "Axes | None" = None) -> "Axes":
     """One measure of `compare`'s methods, with its spread from split to split where that is known."""
     check_choice("measure", measure, MEASURES)
-    ax, (mean, spread) = _axes(ax), MEASURES[measure]
-    values, errors = ([getattr(row, name) if name else 0 for row in rows] for name in (mean, spread))
+    ax = _axes(ax)
+    mean, spread = MEASURES[measure]
+    values = [getattr(row, mean) for row in rows]
+    errors = [getattr(row, spread) if spread else 0 for row in rows]
     ax.errorbar(values, range(len(rows)), xerr=errors, fmt="o", color=BLUE, clip_on=False)
     _named_rows(ax, [row.method for row in rows], rows[0].target if "coverage" in measure else None)
     ax.set_xlabel(measure + " ± its spread" * bool(spread))
-    _legend(ax) if "coverage" in measure else ax.set_xlim(left=0)
+    if "coverage" in measure:
+        _legend(ax)
+    else:
+        ax.set_xlim(left=0)
     return ax
 
 
@@ -181,8 +189,11 @@ def stress(result: "Stress", *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def map(sets: Any, scene: Any = None, *, layer: str = "size", ax: "Axes | None" = None) -> "Axes":
+def map(
+    sets: PredictionSets | PathLike, scene: object = None, *, layer: str = "size", ax: "Axes | None" = None
+) -> "Axes":
     """The set "size" or "top" class over a scene: of sets and their `Scene`, or of a map's file."""
     check_choice("layer", layer, ("size", "top"))
-    draw_layer(ax := _axes(ax), layers_of(sets, scene), layer)
+    ax = _axes(ax)
+    draw_layer(ax, layers_of(sets, scene), layer)
     return ax

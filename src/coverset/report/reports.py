@@ -2,75 +2,88 @@
 
 import os
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-import coverset as cs
-from coverset.core.bands import band_names
+from coverset.certified.certificate import Certificate
 from coverset.core.comparison import Comparison
 from coverset.core.errors import CoversetError, explaining_imports
 from coverset.core.metrics import evaluate
 from coverset.core.paths import PathLike
 from coverset.core.sets import PredictionSets
+from coverset.data.sources import Source, open_source
+from coverset.models.network import Network
 from coverset.report import answers, plot, sections
 from coverset.report.maps import layers_of
 from coverset.report.page import Chart, Page, Section, Table, write_page
-from coverset.report.style import check_report_path
-from coverset.shift.detection import detect
-from coverset.shift.signals import shared_signals
+from coverset.report.thumbnails import thumbnail
+from coverset.shift.detection import shift_of
+from coverset.storage.destinations import Kind, check_destination
+
+if TYPE_CHECKING:
+    from coverset.certified.stress import Stress
 
 _ATTACKED = ", certified and under attack"
 
 
 @explaining_imports()
 def write_report(
-    result: Any,
+    result: "PredictionSets | Stress | list[Comparison] | PathLike",
     path: PathLike,
     *,
-    labels: Any = None,
+    labels: ArrayLike | None = None,
     images: Any = None,
-    model: Any = None,
+    model: Network | None = None,
     image_bands: Any = None,
 ) -> None:
     """Write one HTML file that needs no network, and says first whether the sets can be trusted.
 
-    result: prediction sets, the result of `compare` or `stress`, or the path of a map.
-    labels: the sets' true classes, to show coverage and misses. By default, those that came along.
-    images: what the sets were made from, for thumbnails and a `Scene`'s map. The file then holds small
-        copies of some images.
-    model: with `images`, to show certified sets' size against the radius. That takes 1,000 more passes.
+    Args:
+        result: prediction sets, the result of `compare` or `stress`, or the path of a map.
+        path: a name that ends in .html.
+        labels: the sets' true classes, to show coverage and misses. By default, those that came along.
+        images, image_bands: what the sets were made from, for thumbnails and a `Scene`'s map. The file then
+            holds small copies of some images.
+        model: with `images`, to show certified sets' size against the radius. That takes 1,000 more passes.
+
+    Raises:
+        CoversetError: an argument does not apply to `result`, or `path` is a file that is not a report.
     """
-    check_report_path(Path(path))
+    check_destination(path, Kind.REPORT)
     sets = getattr(result, "attacked", result)
     if model is not None and (
-        images is None or not isinstance(getattr(sets, "calibration", None), cs.Certificate)
+        images is None or not isinstance(getattr(sets, "calibration", None), Certificate)
     ):
         raise CoversetError("model is for certified sets, and needs their images too.")
     if labels is not None and not isinstance(result, PredictionSets):
         raise CoversetError("Only prediction sets take labels.")
-    if isinstance(sets, PredictionSets):
-        if labels is not None:
-            sets = replace(sets, labels=sets.true_classes(labels))
-        page, when = (
-            (_of_sets(sets), "") if isinstance(result, PredictionSets) else (_of_stress(result), _ATTACKED)
-        )
-        page.sections.extend(
-            [*_of_images(sets, images, model, image_bands, when), *sections.skipped(sets.skipped)]
-        )
-    elif images is not None or image_bands is not None:
-        raise CoversetError("Only prediction sets and stress tests take images.")
-    elif isinstance(result, str | os.PathLike):
-        page = _of_map(result)
-    elif isinstance(result, list) and result and isinstance(result[0], Comparison):
-        page = _of_methods(result)
-    else:
-        raise CoversetError(
-            "A report is of prediction sets, a map's path, or the result of compare or stress, "
-            f"not {type(result).__name__}."
-        )
+    if not isinstance(sets, PredictionSets):
+        if images is not None or image_bands is not None:
+            raise CoversetError("Only prediction sets and stress tests take images.")
+        write_page(_of_other(result), path)
+        return
+    if labels is not None:
+        sets = replace(sets, labels=sets.true_classes(labels))
+    stressed = hasattr(result, "attacked")
+    page = _of_stress(result) if stressed else _of_sets(sets)  # type: ignore[arg-type]
+    source = None if images is None else open_source(images, image_bands=image_bands)
+    page.sections.extend(_of_images(sets, source, model, _ATTACKED if stressed else ""))
+    page.sections.extend(sections.skipped(sets.skipped))
     write_page(page, path)
+
+
+def _of_other(result: object) -> Page:
+    if isinstance(result, str | os.PathLike):
+        return _of_map(result)
+    if isinstance(result, list) and result and isinstance(result[0], Comparison):
+        return _of_methods(result)
+    raise CoversetError(
+        "A report is of prediction sets, a map's path, or the result of compare or stress, "
+        f"not {type(result).__name__}."
+    )
 
 
 def _facts(sets: PredictionSets) -> dict[str, str]:
@@ -87,41 +100,29 @@ def _facts(sets: PredictionSets) -> dict[str, str]:
     return facts
 
 
-def _shift_found(sets: PredictionSets) -> dict[str, Any]:
-    """What the adapter found, or else what its test finds now. Weights already allow for a shift."""
-    calibration = sets.calibration
-    if not isinstance(calibration, cs.Calibration) or sets.outputs is None or calibration.weights is not None:
-        return {}
-    noted = calibration.adaptation.diagnostics if calibration.adaptation else {}
-    # An adapter that changed nothing may have looked at other images than these.
-    if "verdict" in noted and calibration.adaptation and calibration.adaptation.changes_sets:
-        return noted
-    return detect(calibration, shared_signals(calibration, sets.outputs)).to_dict() | {
-        name: noted[name] for name in noted.keys() & {"severity"}
-    }
-
-
 def _of_sets(sets: PredictionSets) -> Page:
-    promise = str(sets.guarantee)
     if not len(sets):
-        return Page(
-            answers.Answer("no", "There are no sets.", "No image could be used."), promise, _facts(sets)
-        )
-    shift, found = _shift_found(sets), None
-    answer, parts = answers.without_labels(sets.guarantee.kind, shift), []
-    if sets.labels is not None:
-        found, signals = evaluate(sets), dict(sets.outputs.signals) if sets.outputs else {}
-        answer = answers.with_labels(found, int(np.sum(signals.get("trained_on", 0))))
-        parts = sections.coverage(found)
-    return Page(
-        answer,
-        promise,
-        _facts(sets),
-        [*parts, sections.sizes(sets.sizes, found), *sections.shift(sets, shift)],
-    )
+        answer = answers.Answer("no", "There are no sets.", "No image could be used.")
+        return Page(answer, str(sets.guarantee), _facts(sets))
+    calibration = sets.calibration
+    if not sets.shift.images and calibration and sets.outputs:  # `Calibration.predict` tests nothing
+        sets = sets.tested(shift_of(calibration, sets.outputs))
+    found = None if sets.labels is None else evaluate(sets)
+    if found:
+        trained_on = sets.outputs.signals.trained_on if sets.outputs else None
+        answer = answers.with_labels(found, 0 if trained_on is None else int(np.sum(trained_on)))
+    else:
+        partly_certified = 0 < len(sets.unproved) < len(sets)
+        answer = answers.without_labels(sets.guarantee.kind, sets.shift, sets.adapted, partly_certified)
+    parts = [
+        *(sections.coverage(found) if found else []),
+        sections.sizes(sets.sizes, found),
+        *sections.shift(sets),
+    ]
+    return Page(answer, str(sets.guarantee), _facts(sets), parts)
 
 
-def _of_stress(result: Any) -> Page:
+def _of_stress(result: "Stress") -> Page:
     rows = [
         [
             condition,
@@ -140,37 +141,40 @@ def _of_stress(result: Any) -> Page:
         [
             Chart(
                 "Coverage on clean, randomly faulty and attacked images",
-                lambda ax: plot.stress(result, ax=ax),
+                partial(plot.stress, result),
                 2.4,
             )
         ],
         [Table(["images", "plain coverage", "certified coverage", "plain size", "certified size"], rows)],
     )
-    sets, found = result.attacked, result.certified["attack"]
+    sets = result.attacked
+    found = result.certified["attack"]
     parts = [overview, *sections.coverage(found, _ATTACKED), sections.sizes(sets.sizes, found, _ATTACKED)]
     return Page(answers.under_stress(result), str(sets.guarantee), _facts(sets), parts)
 
 
-def _of_images(sets: PredictionSets, images: Any, model: Any, image_bands: Any, when: str) -> list[Section]:
+def _of_images(
+    sets: PredictionSets, source: Source | None, model: Network | None, when: str
+) -> list[Section]:
     if not len(sets):
         return []
-    if images is None:
+    if source is None:
         return sections.examples(sets, lambda _: None, when)
     from coverset.data.scenes import Scene
-    from coverset.data.sources import open_source
-    from coverset.report.thumbnails import thumbnail
 
-    source, parts = open_source(images), []
+    parts = []
     places = source.places(sets.ids)
-    if model is not None and isinstance(sets.calibration, cs.Certificate) and sets.calibration.threat.largest:
-        points = cs.size_by_radius(sets, model, source, image_bands=image_bands)
-        parts.append(sections.radius(points, sets.calibration.threat.largest))
+    calibration = sets.calibration
+    if model is not None and isinstance(calibration, Certificate) and calibration.threat.largest:
+        from coverset.certified.sweep import size_by_radius
+
+        parts.append(sections.radius(size_by_radius(sets, model, source), calibration.threat.largest))
     if isinstance(source, Scene):
         parts.append(sections.scene(layers_of(sets, source)))
-    plain = sets.calibration
-    names = band_names(image_bands) or (plain.model.preprocessing.bands if plain and plain.model else None)
-    count = plain.signals["bands"].shape[1] if plain and "bands" in plain.signals else None
-    count = len(names) if names else count
+    record = calibration.model if calibration else None
+    names = source.description.image_bands or (record.preprocessing.bands if record else None)
+    statistics = calibration.signals.bands if calibration else None
+    count = len(names) if names else None if statistics is None else statistics.shape[1]
     return parts + sections.examples(
         sets, lambda row: thumbnail(source, int(places[row]), count, names), when
     )
@@ -178,18 +182,18 @@ def _of_images(sets: PredictionSets, images: Any, model: Any, image_bands: Any, 
 
 def _of_map(path: PathLike) -> Page:
     layers = layers_of(path)
-    shown, facts = layers.size.compressed(), {"guarantee": layers.kind, "classes": f"{len(layers.classes):,}"}
+    shown = layers.size.compressed()
     parts = [sections.sizes(shown, when=", at the map's resolution here")] if shown.size else []
-    return Page(
-        answers.without_labels(layers.kind, {}), layers.promise, facts, [*parts, sections.scene(layers)]
-    )
+    answer = answers.without_labels(layers.kind, layers.shift, layers.adapted, layers.certified is not None)
+    facts = {"guarantee": layers.kind, "classes": f"{len(layers.classes):,}"}
+    return Page(answer, layers.promise, facts, [*parts, sections.scene(layers)])
 
 
 def _of_methods(rows: list[Comparison]) -> Page:
     charts = [
         Chart(
             f"Each method's {measure}",
-            lambda ax, measure=measure: plot.comparison(rows, measure=measure, ax=ax),  # type: ignore[misc]
+            partial(plot.comparison, rows, measure=measure),
             sections.rows_height(len(rows)),
         )
         for measure in plot.MEASURES

@@ -1,8 +1,8 @@
 """The sections that reports are made of."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,7 +14,12 @@ from coverset.report.answers import explain_shift
 from coverset.report.maps import Layers, draw_layer
 from coverset.report.page import Card, Chart, Section, Table
 
-_MOST_SIGNALS, _MOST_CARDS, _MOST_NAMES = 4, 12, 5
+if TYPE_CHECKING:
+    from coverset.certified.sweep import SweepPoint
+
+_MOST_SIGNALS = 4
+_MOST_CARDS = 12
+_MOST_NAMES = 5
 _FEW_IMAGES = 10
 
 
@@ -48,7 +53,7 @@ def coverage(found: Evaluation, when: str = "") -> list[Section]:
             text.append(f"The promise is not made for each {by}: calibrate by {by} for that.")
         chart = Chart(
             f"Coverage of each {by} against the target",
-            lambda ax, by=by: plot.coverage(found, by=by, ax=ax),  # type: ignore[misc]
+            partial(plot.coverage, found, by=by),
             rows_height(min(len(summaries), plot.MOST_CLASSES)),
         )
         worst_first = dict(sorted(summaries.items(), key=lambda item: (item[1].coverage, -item[1].images)))
@@ -62,15 +67,16 @@ def sizes(values: np.ndarray, found: Evaluation | None = None, when: str = "") -
     return Section(
         f"Set sizes{when}",
         text,
-        [Chart("The share of sets of each size", lambda ax: plot.sizes(values, ax=ax))],
+        [Chart("The share of sets of each size", partial(plot.sizes, values))],
         [_table("set size", found.by_size, sized=False)] if found else [],
     )
 
 
-def shift(sets: PredictionSets, found: dict[str, Any]) -> list[Section]:
-    if not (signals := plot.signals_of(sets)):
+def shift(sets: PredictionSets) -> list[Section]:
+    signals = plot.signals_of(sets)
+    if not signals and not sets.shift.images:
         return []
-    order = dict.fromkeys(["confidence", *found.get("moved", ()), *signals])
+    order = dict.fromkeys(["confidence", *sets.shift.moved, *signals])
     charts = [
         Chart(
             f"The {name} of the new images and of the calibration images",
@@ -79,17 +85,17 @@ def shift(sets: PredictionSets, found: dict[str, Any]) -> list[Section]:
         )
         for name in [name for name in order if name in signals][:_MOST_SIGNALS]
     ]
-    return [Section("These images against the calibration's", explain_shift(found), charts)]
+    return [Section("These images against the calibration's", explain_shift(sets.shift), charts)]
 
 
-def radius(points: Sequence[Any], chosen: float) -> Section:
+def radius(points: "Sequence[SweepPoint]", chosen: float) -> Section:
     text = [
         "What another radius would cost, with the same noise and calibration images.",
         "It is measured on a sample of these images, as they were given.",
         "If you choose a radius from it, certify again.",
     ]
     table = Table(["radius", "mean size"], [[rounded(p.radius), f"{p.mean_size:.2f}"] for p in points])
-    chart = Chart("Mean set size against the radius", lambda ax: plot.radius(points, chosen=chosen, ax=ax))
+    chart = Chart("Mean set size against the radius", partial(plot.radius, points, chosen=chosen))
     return Section("Size against radius", text, [chart], [table])
 
 
@@ -100,6 +106,9 @@ def scene(layers: Layers) -> Section:
         for layer, what in (("top", "top class"), ("size", "set size"))
     ]
     text = ["The promise is for the sets, not for the top class. Check by hand where they are large."]
+    if layers.certified is not None:
+        draw = partial(draw_layer, layers=layers, layer="certified")
+        charts.append(Chart("A map of the cells that are certified", draw, height))
     return Section("The map", [*text, "White is nodata."], charts)
 
 
@@ -107,19 +116,21 @@ def examples(
     sets: PredictionSets, picture_of: Callable[[int], bytes | None], when: str = ""
 ) -> list[Section]:
     """The least certain images, and the misses. `picture_of` gives a JPEG or None for a row."""
-    counts, ids, truth = sets.sizes, sets.ids, sets.labels
-    doubt = np.zeros(len(sets))
+    counts = sets.sizes
+    ids = sets.ids
+    truth = sets.labels
+    uncertainty = np.zeros(len(sets))
     if sets.outputs is not None and sets.calibration is not None:
-        doubt = sets.calibration.signals_of(sets.outputs)["top_neg_log_prob"]
+        uncertainty = sets.calibration.signals_of(sets.outputs)["top_neg_log_prob"]
 
-    def names(indices: Any) -> str:
+    def names(indices: Iterable[int]) -> str:
         return listing((sets.classes[index] for index in indices), _MOST_NAMES) or "empty"
 
     def card(row: int) -> Card:
         likelihood = np.arange(len(sets.classes)) == sets.top[row]
         if sets.outputs is not None and sets.outputs.logits.shape[1] > 1:
             likelihood = sets.outputs.logits[row]
-        kept = sorted(np.flatnonzero(sets.mask[row]), key=lambda index: -float(likelihood[index]))
+        kept = sorted(np.flatnonzero(sets.mask[row]).tolist(), key=lambda index: -float(likelihood[index]))
         true = (
             None if truth is None else names(np.flatnonzero(truth[row]) if truth.ndim > 1 else [truth[row]])
         )
@@ -128,22 +139,24 @@ def examples(
     def cards(rows: np.ndarray) -> list[Card]:
         return [card(row) for row in rows[:_MOST_CARDS]]
 
-    order = np.lexsort((doubt, np.where(counts == 0, len(sets.classes), counts)))
+    order = np.lexsort((uncertainty, np.where(counts == 0, len(sets.classes), counts)))
     text = ["The largest sets, each with its likeliest class first. Look at these images first."]
-    text += ["The pictures show the images before the attack."] * bool(when)
+    if when:
+        text.append("The pictures show the images before the attack.")
     sections = [Section(f"The least certain images{when}", text, cards=cards(order[::-1]))]
     if truth is not None:
         missed = (
             ~sets.mask[np.arange(len(sets)), truth] if truth.ndim == 1 else (truth & ~sets.mask).any(axis=1)
         )
         text = [f"{missed.sum():,} of {len(sets):,} sets lack a true class."]
-        text += ["The surest come first. A sure miss may be a wrong label."] * bool(missed.any())
+        if missed.any():
+            text.append("The surest come first. A sure miss may be a wrong label.")
         sections.append(Section(f"The misses{when}", text, cards=cards(order[missed[order]])))
     return sections
 
 
 def skipped(reasons: Mapping[str, str]) -> list[Section]:
+    if not reasons:
+        return []
     table = Table(["image", "reason"], list(reasons.items()))
-    return [Section("Images without a set", [f"{len(reasons):,} could not be used."], tables=[table])] * bool(
-        reasons
-    )
+    return [Section("Images without a set", [f"{len(reasons):,} could not be used."], tables=[table])]

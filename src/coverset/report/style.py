@@ -1,17 +1,19 @@
-"""The colours that all figures share, and where figures and reports may be saved."""
+"""The colours that all figures share, and how a figure is saved."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from coverset.core.errors import CoversetError
-from coverset.core.paths import check_writable
 from coverset.storage.atomic import replacing
+from coverset.storage.destinations import Kind, check_destination
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which readers with any colour vision can tell apart.
-BLUE, SKY, VERMILION, GREY = "#0072B2", "#A6D4F0", "#D55E00", "#EEEEEE"
+BLUE = "#0072B2"
+SKY = "#A6D4F0"
+VERMILION = "#D55E00"
+GREY = "#EEEEEE"
 DARK_GREY = "#444444"
 # Paul Tol's muted scheme and three more, also chosen for colour-blind readers.
 CLASS_COLOURS = (
@@ -20,18 +22,8 @@ CLASS_COLOURS = (
 )  # fmt: skip
 
 
-def check_figure_path(path: Path) -> None:
-    if path.suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise CoversetError(f"A figure's name must end in .png, .pdf or .svg, not {path}.")
-
-
-def check_report_path(path: Path) -> None:
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise CoversetError(f"A report's name must end in .html, not {path}.")
-    check_writable(path)
-
-
 def save_figure(figure: "Figure", path: Path) -> None:
+    check_destination(path, Kind.FIGURE)
     with replacing(path) as partial:
         figure.savefig(partial, dpi=110)
 

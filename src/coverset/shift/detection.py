@@ -11,9 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from coverset.core.calibrated import Calibrated
+from coverset.core.calibration import Calibration
+from coverset.core.outputs import Outputs
 from coverset.core.shift_result import FALSE_ALARM_RATE, NOT_TESTED, Shift, Verdict
 from coverset.core.signals import Signals
-from coverset.shift.signals import SharedSignals, scalar_signals
+from coverset.shift.signals import SharedSignals, scalar_signals, shared_signals
 
 # A random sample of this many from each side keeps the test valid, and its memory flat.
 MOST_TESTED = 20_000
@@ -36,6 +38,16 @@ class _Statistic(NamedTuple):
     name: str
     values: np.ndarray
     change: float
+
+
+def shift_of(calibration: Calibrated, new: Outputs) -> Shift:
+    """Test new outputs against a calibration. If it is weighted, the shift that its weights describe passes."""
+    shared = shared_signals(calibration, new)
+    if isinstance(calibration, Calibration) and calibration.weights is not None:
+        if new.signals.weight is None:
+            return NOT_TESTED
+        shared = _thinned_to_overlap(shared, calibration.weights, new.signals.weight)
+    return detect(calibration, shared)
 
 
 def detect(calibration: Calibrated, shared: SharedSignals) -> Shift:
@@ -68,7 +80,7 @@ def detect(calibration: Calibrated, shared: SharedSignals) -> Shift:
     )
 
 
-def thinned_to_overlap(
+def _thinned_to_overlap(
     shared: SharedSignals, old_weights: np.ndarray, new_weights: np.ndarray
 ) -> SharedSignals:
     """Parts of both sides that are drawn alike, if the weights are the true likelihood ratios.
@@ -102,13 +114,15 @@ def _statistics(
     """`both` holds the `old` calibration images and then the new ones."""
     assignments = _assignments(old, len(both["top"]), rng)
     statistics = [_class_mix(both["top"], old, assignments)]
-    scores = _rank_scores(np.column_stack(list(scalars.values())))
+    scores = _scores(np.column_stack(list(scalars.values())))
     sums = np.abs(_sums(scores.reshape(len(scores), -1), assignments)).reshape(-1, *scores.shape[1:])
     for column, (name, values) in enumerate(scalars.items()):
-        level, low_tail, high_tail, spread = sums[:, :, column].T
+        level, low_tail, high_tail, distance, spread = sums[:, :, column].T
         usual_spread = values[:old].std(dtype=np.float64) or 1.0
         change = (values[old:].mean(dtype=np.float64) - values[:old].mean(dtype=np.float64)) / usual_spread
-        statistics += [_Statistic(name, each, float(change)) for each in (level, low_tail, high_tail)]
+        statistics += [
+            _Statistic(name, each, float(change)) for each in (level, low_tail, high_tail, distance)
+        ]
         widening = values[old:].std(dtype=np.float64) / usual_spread - 1
         statistics.append(_Statistic(f"spread of the {name}", spread, float(widening)))
     if both.embedding is not None:
@@ -134,12 +148,16 @@ def _sums(features: np.ndarray, assignments: np.ndarray) -> np.ndarray:
     return np.vstack(parts)
 
 
-def _rank_scores(values: np.ndarray) -> np.ndarray:
-    """Four scores (images, 4, signals) of each value's rank: for its level, its two tails and its spread."""
+def _scores(values: np.ndarray) -> np.ndarray:
+    """Five scores (images, 5, signals) of each value: its level, its two tails, its distance and its spread.
+
+    Four are of its rank. Ranks cannot tell one image far out from the most extreme calibration image.
+    """
     from scipy.stats import rankdata
 
     share = (rankdata(values, axis=0) / (len(values) + 1)).astype(np.float32)
-    return np.stack([share, np.log(share), np.log1p(-share), np.square(share - 0.5)], axis=1)
+    distance = ((values - values.mean(axis=0)) / (values.std(axis=0) + 1e-30)).astype(np.float32)
+    return np.stack([share, np.log(share), np.log1p(-share), distance, np.square(share - 0.5)], axis=1)
 
 
 def _class_mix(top: np.ndarray, old: int, assignments: np.ndarray) -> _Statistic:

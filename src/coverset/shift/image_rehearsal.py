@@ -178,11 +178,7 @@ def adapt_model(calibration: Calibration, model: Network, images: Any, *, image_
     Raises:
         CoversetError: the calibration was not rehearsed so, or is of another model.
     """
-    rehearsal = calibration.rehearsal
-    if rehearsal is None or rehearsal.aligned is None:
-        raise CoversetError(
-            "This calibration has not rehearsed adapting the model. Make it again with `adapt_model=True`."
-        )
+    rehearsal = payoff.rehearsed_alignment(calibration)
     network = _as_calibrated(calibration, model)
     source = open_source(images, image_bands=image_bands)
     plain = calibration.accept(infer(network, source))

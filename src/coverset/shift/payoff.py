@@ -7,11 +7,11 @@ import numpy as np
 
 from coverset.core.adaptation import Rehearsal
 from coverset.core.calibration import Calibration
+from coverset.core.errors import CoversetError
 from coverset.core.outputs import Outputs
 from coverset.shift.default import displacement, sampled
-from coverset.shift.detection import detect
+from coverset.shift.detection import shift_of
 from coverset.shift.rehearsal import Batch, clean_batch, regress, summarise, with_remixes
-from coverset.shift.signals import shared_signals
 
 # The forecast must promise sets this much smaller, since it is uncertain and the switch is not free.
 _WORTHWHILE = 0.75
@@ -45,9 +45,18 @@ def rehearsed(
     return replace(calibration, rehearsal=rehearsal)
 
 
+def rehearsed_alignment(calibration: Calibration) -> Rehearsal:
+    """The calibration's rehearsal, if that included adapting the model."""
+    if calibration.rehearsal is None or calibration.rehearsal.aligned is None:
+        raise CoversetError(
+            "This calibration has not rehearsed adapting the model. Calibrate, or rehearse, with `adapt_model=True`."
+        )
+    return calibration.rehearsal
+
+
 def images_changed(calibration: Calibration, new: Outputs) -> bool:
     """Whether there is more to the shift than a new class mix, which alignment would wrongly undo."""
-    if not detect(calibration, shared_signals(calibration, new)).found:
+    if not shift_of(calibration, new).found:
         return False
     sample = sampled(calibration, new)
     batch = Batch.of(calibration, sample.logits)

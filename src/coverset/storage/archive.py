@@ -24,6 +24,7 @@ from coverset.core.outputs import Outputs
 from coverset.core.paths import PathLike, existing_file
 from coverset.core.scores import ScoreFunction
 from coverset.storage.atomic import replacing
+from coverset.storage.destinations import Kind, check_destination
 from coverset.storage.migrations import migrate
 from coverset.storage.schema import Stored, from_stored, to_stored
 
@@ -45,6 +46,7 @@ def save(item: Saveable, path: PathLike) -> None:
             f"save takes a Calibration, a Certificate or Outputs and then a path, not {type(item).__name__}. "
             "For sets, use cs.write_sets."
         )
+    check_destination(path, Kind.OUTPUTS if isinstance(item, Outputs) else Kind.CALIBRATION)
     with replacing(path) as partial:
         _write(item, partial)
 
@@ -69,7 +71,7 @@ def load(path: PathLike, *, score: ScoreFunction | None = None) -> Any:
     return _with_score(_read(file, path), score)
 
 
-def to_bytes(item: Calibration) -> bytes:
+def to_bytes(item: Saveable) -> bytes:
     file = io.BytesIO()
     _write(item, file)
     return file.getvalue()

@@ -69,8 +69,8 @@ def check_destinations(
     # A state file is read as well as written, and a file that does not exist yet is no input.
     replaced = {_identity(path): path for path, kind in given if kind is not Kind.STATE}
     replaced.pop(None, None)
-    for path in inputs() if replaced else ():
-        if path is not None and (identity := _identity(path)) in replaced:
+    for source in inputs() if replaced else ():
+        if source is not None and (identity := _identity(source)) in replaced:
             raise CoversetError(
                 f"{replaced[identity]} is also an input of this command. Write to another file."
             )

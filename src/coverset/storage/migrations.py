@@ -1,4 +1,4 @@
-"""Bring the records of an older file up to the present format. tests/formats has files of each version."""
+"""Bring the records of an older file up to the present format. tests/storage/formats has files of each version."""
 
 from collections.abc import Callable
 from typing import Any

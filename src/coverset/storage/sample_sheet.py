@@ -26,6 +26,7 @@ from coverset.core.tables import roles
 from coverset.core.tables.columns import ArrayColumn, Column, Table
 from coverset.core.tables.options import TableOptions
 from coverset.core.tables.reading import table_outputs
+from coverset.data.file_names import printable
 from coverset.storage.archive import from_bytes, to_bytes
 from coverset.storage.atomic import replacing
 from coverset.storage.sets import inert
@@ -107,11 +108,7 @@ def _path_from(folder: Path, image: Path) -> str:
         text = f"./{os.path.relpath(image, folder)}"
     except ValueError:  # on another Windows drive
         text = str(image)
-    if text.encode(errors="replace").decode() != text:
-        raise CoversetError(
-            f"The name of {str(image)!a} is not UTF-8, so no table can hold it. Rename the file."
-        )
-    return text
+    return printable(text)
 
 
 def _output_rows(outputs: Outputs, drawn: list[int]) -> list[list[Any]]:
@@ -137,7 +134,7 @@ def _model_cells(outputs: Outputs) -> list[str]:
     # A few values of one column do not tell their kind.
     kind = outputs.kind or (likely_kind(outputs.logits) if outputs.logits.shape[1] == 1 else None)
     empty = replace(outputs[:0], kind=kind, ids=None, labels=None, groups=None, why_unlabelled=None)
-    text = base64.b64encode(zlib.compress(to_bytes(empty), 9)).decode()  # type: ignore[arg-type]
+    text = base64.b64encode(zlib.compress(to_bytes(empty), 9)).decode()
     return [f"v{text[start : start + _CELL_LENGTH]}" for start in range(0, len(text), _CELL_LENGTH)]
 
 

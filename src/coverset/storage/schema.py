@@ -1,10 +1,11 @@
-"""The records that a file may hold, and the names that they have there.
+"""The records that a file may hold, and the names that they and their fields have there.
 
-A file names a record and its fields as this table does, whatever the code calls them.
+These names are the file format, whatever the code calls them. To rename an attribute and keep the format, list
+it under `renamed`. To change what a file holds, raise `archive.VERSION` and add a step to migrations.py.
 """
 
-import dataclasses
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from coverset.certified.certificate import Certificate, Trial, Tuning
@@ -32,20 +33,80 @@ class Stored:
     fields: dict[str, Any]
 
 
-_RECORDS = {
-    record.__name__: record
-    for record in (
-        *(Calibration, Certificate, MultiLabelCalibration, Outputs, Adaptation, Assumption, ImageRecord),
-        *(ModelRecord, Noise, Partition, PerImage, Rehearsal, Rule, Score, Shift, Signals, Steps, Threat),
-        *(TileSizes, Trial, Tuning),
-    )
+@dataclass(frozen=True)
+class Layout:
+    """How a class is stored: the names of its fields in a file, and the attributes that are called otherwise."""
+
+    record: type
+    keys: str
+    renamed: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        return {key: self.renamed.get(key, key) for key in self.keys.split()}
+
+
+LAYOUTS = {
+    "Calibration": Layout(
+        Calibration,
+        "alpha score scores labels partition cells weights allow_empty seed kind columns signals sample "
+        "sample_rows model vae image_record assumption delta rehearsal adaptation",
+    ),
+    "Certificate": Layout(
+        Certificate,
+        "plain threat noise rule scores band_count tile_sizes band_statistics mean_size tuning skipped unproved",
+    ),
+    "MultiLabelCalibration": Layout(
+        MultiLabelCalibration,
+        "alpha scores weights image_count classes kind allow_empty signals model vae image_record",
+    ),
+    "Outputs": Layout(
+        Outputs,
+        "logits kind ids labels classes groups signals skipped model vae image_record assumption why_unlabelled "
+        "column_name",
+    ),
+    "Adaptation": Layout(
+        Adaptation, "method thresholds offset weights own_weight scale changes_sets shift batch figures"
+    ),
+    "Assumption": Layout(Assumption, "text estimated"),
+    "ImageRecord": Layout(ImageRecord, "value_range size tiled resolution bands depth scale_given tags"),
+    "ModelRecord": Layout(ModelRecord, "fingerprint source precision preprocessing settings tuned_by"),
+    "Noise": Layout(Noise, "kind bands region sigma estimated"),
+    "Partition": Layout(Partition, "classes by_class groups clusters"),
+    "PerImage": Layout(PerImage, "signals coefficients intercept"),
+    "Rehearsal": Layout(Rehearsal, "descriptors sharpness images aligned gains norm_statistics"),
+    "Rule": Layout(
+        Rule, "method draws max_passes lead quantile fixed_draws reference alpha limits votes_needed"
+    ),
+    # A score's function is the user's code, and is never stored.
+    "Score": Layout(Score, "name temperature randomize penalty free_ranks prior rank_caps"),
+    "Shift": Layout(
+        Shift, "verdict p_value moved tested images displacement plain_coverage severity rehearsed_on"
+    ),
+    "Signals": Layout(
+        Signals, "top top_neg_log_prob embedding reconstruction bands nodata weight trained_on digest others"
+    ),
+    "Steps": Layout(
+        Steps,
+        "bands scale size crop fit interpolation mean std value_range offset nodata use_tags resize_to "
+        "crop_rounding reverse_bands",
+    ),
+    "Threat": Layout(Threat, "kind bands region radius per_band estimated"),
+    "TileSizes": Layout(TileSizes, "smallest largest tiled"),
+    "Trial": Layout(Trial, "sigma draws mean_size"),
+    "Tuning": Layout(Tuning, "images tried"),
 }
+_NAMES = {layout.record: name for name, layout in LAYOUTS.items()}
 
 
-def to_stored(record: Any) -> Stored:
-    saved = [field.name for field in dataclasses.fields(record) if field.metadata.get("saved", True)]
-    return Stored(type(record).__name__, {name: getattr(record, name) for name in saved})
+def to_stored(record: object) -> Stored:
+    name = _NAMES[type(record)]
+    return Stored(
+        name, {key: getattr(record, attribute) for key, attribute in LAYOUTS[name].attributes.items()}
+    )
 
 
 def from_stored(stored: Stored) -> Any:
-    return _RECORDS[stored.record](**stored.fields)
+    layout = LAYOUTS[stored.record]
+    attributes = layout.attributes
+    return layout.record(**{attributes[key]: value for key, value in stored.fields.items()})

@@ -1,4 +1,4 @@
-"""Write prediction sets as a table."""
+"""Write prediction sets, and their p-values, as tables."""
 
 import csv
 import json
@@ -10,34 +10,28 @@ from typing import TextIO
 import numpy as np
 
 from coverset.core.classes import Classes
-from coverset.core.errors import CoversetError
 from coverset.core.p_values import PValues
 from coverset.core.paths import PathLike
 from coverset.core.sets import PredictionSets, Record
 from coverset.storage.atomic import replacing
-
-
-def check_sets_path(path: PathLike) -> str:
-    if (suffix := Path(path).suffix.lower()) not in (".csv", ".jsonl", ".parquet"):
-        raise CoversetError(
-            f"The sets' file must end in .csv, .jsonl or .parquet (or .tif for a map), not {path}."
-        )
-    return suffix
+from coverset.storage.destinations import Kind, check_destination
 
 
 def write_sets(sets: PredictionSets, path: PathLike) -> None:
-    """Write one row an image, skipped ones included, as CSV, JSON Lines or Parquet. See docs/formats.md."""
-    suffix = check_sets_path(path)
+    """Write one row an image, skipped ones included. See docs/formats.md.
+
+    Args:
+        sets: what `predict` returned.
+        path: a name that ends in .csv, .jsonl or .parquet.
+
+    Raises:
+        CoversetError: `path` is write-protected, or is a file that holds something else than sets.
+    """
+    check_destination(path, Kind.SETS)
+    suffix = Path(path).suffix.lower()
     with replacing(path) as partial:
         if suffix == ".parquet":
-            import pyarrow as pa
-            import pyarrow.parquet
-
-            types = (pa.string(), pa.list_(pa.string()), pa.int32(), pa.string(), pa.string(), pa.string())
-            schema = pa.schema(zip(Record._fields, types, strict=True), {"guarantee": str(sets.guarantee)})
-            pyarrow.parquet.write_table(
-                pa.Table.from_pylist([row._asdict() for row in sets.records()], schema), partial
-            )
+            _write_parquet(sets, partial)
             return
         with partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
             if suffix == ".csv":
@@ -46,6 +40,16 @@ def write_sets(sets: PredictionSets, path: PathLike) -> None:
                 file.writelines(
                     json.dumps(row._asdict(), ensure_ascii=False) + "\n" for row in sets.records()
                 )
+
+
+def _write_parquet(sets: PredictionSets, path: Path) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    types = {"classes": pa.list_(pa.string()), "size": pa.int32()}
+    columns = [(name, types.get(name, pa.string())) for name in Record._fields]
+    schema = pa.schema(columns, {"guarantee": str(sets.guarantee)})
+    pyarrow.parquet.write_table(pa.Table.from_pylist([row._asdict() for row in sets.records()], schema), path)
 
 
 def write_csv(sets: PredictionSets, file: TextIO) -> None:
@@ -58,16 +62,16 @@ def write_csv(sets: PredictionSets, file: TextIO) -> None:
 
 
 def write_p_values(found: PValues, ids: np.ndarray, path: PathLike) -> None:
+    check_destination(path, Kind.P_VALUES)
+    table = np.column_stack([found.confidence, found.credibility, found.values])
     with (
         replacing(path) as partial,
         partial.open("w", encoding="utf-8", errors="replace", newline="") as file,
     ):
         writer = csv.writer(file)
         writer.writerow(["id", "confidence", "credibility", *(f"p_{name}" for name in found.classes)])
-        for name, *values, row in zip(
-            ids.tolist(), found.confidence, found.credibility, found.values, strict=True
-        ):
-            writer.writerow([inert(name), *(f"{value:.6g}" for value in (*values, *row))])
+        for name, row in zip(ids.tolist(), table, strict=True):
+            writer.writerow([inert(name), *(f"{value:.6g}" for value in row.tolist())])
 
 
 def inert(text: str) -> str:

@@ -41,7 +41,7 @@ class TrainingSet:
     def __init__(self, source: Source, steps: Preprocessing, device: torch.device) -> None:
         self.device = device
         self.steps = _fitted_to_first_image(source, steps)
-        self._reader = Reader(source, self.steps, len(self.steps.mean), digests=True)
+        self._reader = Reader(source, self.steps, len(self.steps.mean))
         self._cache: dict[int, torch.Tensor] = {}
 
     def survey(self) -> None:

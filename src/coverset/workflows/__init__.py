@@ -1,1 +1,31 @@
-"""The one call behind each command."""
+"""The one call behind each command, under the command's name and with its options as keywords.
+
+`train`, `train-vae` and `estimate-noise` need no more than `cs.train`, `cs.train_vae` and `cs.estimate_noise`.
+"""
+
+from coverset.workflows.calibrating import calibrate, certify, infer
+from coverset.workflows.checking import compare, stress, sweep
+from coverset.workflows.demonstration import demo
+from coverset.workflows.inspecting import inspect
+from coverset.workflows.labelling import sample, update
+from coverset.workflows.options import DataOptions, PredictOptions, TableOptions
+from coverset.workflows.predicting import evaluate, monitor, predict
+
+__all__ = [
+    "DataOptions",
+    "PredictOptions",
+    "TableOptions",
+    "calibrate",
+    "certify",
+    "compare",
+    "demo",
+    "evaluate",
+    "infer",
+    "inspect",
+    "monitor",
+    "predict",
+    "sample",
+    "stress",
+    "sweep",
+    "update",
+]

@@ -14,11 +14,8 @@ class Custom(Formula):
     defaults: ClassVar = {"function": None}
 
     def of_all(self, rows: Rows, seed: int) -> np.ndarray:
-        if self.options.function is None:
-            raise CoversetError(
-                "This calibration uses your own score, and a file never holds code. Give the function again, "
-                "with `score=`, when you load it."
-            )
+        self.options.check_has_function()
+        assert self.options.function is not None
         probabilities = rows.probability(rows.values)
         scores = np.asarray(self.options.function(probabilities), dtype=np.float64)
         if scores.shape != probabilities.shape or np.isnan(scores).any():

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -86,7 +86,7 @@ class Score:
     free_ranks: int | None = None
     prior: Any = None
     rank_caps: Any = None
-    function: ScoreFunction | None = field(default=None, metadata={"saved": False})
+    function: ScoreFunction | None = None
 
     def __post_init__(self) -> None:
         defaults = SCORES.named(self.name).defaults
@@ -127,6 +127,13 @@ class Score:
     @property
     def needs_tuning(self) -> bool:
         return "auto" in (self.temperature, self.prior, self.rank_caps)
+
+    def check_has_function(self) -> None:
+        if self.takes_function and self.function is None:
+            raise CoversetError(
+                "This calibration uses your own score, and a file never holds code. Give the function again "
+                "with `score=`; on the command line, as py:FILE.py:FUNCTION."
+            )
 
     def check_width(self, classes: int) -> None:
         for option in _BY_CLASS:

@@ -1,0 +1,90 @@
+"""The keywords that several workflows share. Each has the name and meaning of a command's option."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict, TypeVar, cast
+
+from numpy.typing import ArrayLike
+
+from coverset.core.adaptation import Adapter, AdapterFunction
+from coverset.core.errors import CoversetError, listing
+
+
+class ImageOptions(TypedDict, total=False):
+    """What the image files do not say of themselves.
+
+    Attributes:
+        image_bands: names for the images' bands, in their order, or a preset such as "eurosat".
+        scale, offset: a value is (stored + offset) / scale.
+        nodata: the stored value that marks a missing pixel.
+    """
+
+    image_bands: str | Sequence[str] | None
+    scale: float | None
+    offset: float | None
+    nodata: float | None
+
+
+class TableOptions(TypedDict, total=False):
+    """What settles an ambiguous table.
+
+    Attributes:
+        label_column, id_column: the headers of the true labels and of the ids.
+        kind: "logits" or "probabilities".
+        classes: the class names of saved outputs.
+    """
+
+    label_column: str | None
+    id_column: str | None
+    kind: str | None
+    classes: Sequence[str | int] | None
+
+
+class DataOptions(ImageOptions, TableOptions, total=False):
+    """How to read images or saved outputs."""
+
+
+class PredictOptions(DataOptions, total=False):
+    """How to make sets.
+
+    Attributes:
+        adapt: "auto" (the default) widens the sets if it finds a shift, and "none" only tests for one. Or a
+            published method, or your own function. See `Calibration.adapt`.
+        adapt_model: also fit a copy of the model to the images, where rehearsal says that it pays.
+        labels: the true classes, for `evaluate`; for a raster of probabilities, the raster of labels.
+        groups, weights: each image's, if the calibration has them and the data does not carry them.
+        ids, id_prefix: each image's id in a stream, and text to put before it.
+        window, stride: the side of a scene's windows, and the pixels from one to the next.
+        seed: repeats a certificate's noise.
+    """
+
+    adapt: str | Adapter | AdapterFunction | None
+    adapt_model: bool
+    labels: Any
+    groups: ArrayLike | None
+    weights: ArrayLike | None
+    ids: ArrayLike | None
+    id_prefix: str | None
+    window: int | None
+    stride: int | None
+    seed: int | None
+
+
+Options = TypeVar("Options", bound=Mapping[str, object])
+
+
+def given(options: Mapping[str, object], group: type[Options]) -> Options:
+    """Those of `options` that belong to `group` and have a value."""
+    chosen = {
+        name: value
+        for name, value in options.items()
+        if name in group.__annotations__ and value is not None and value is not False
+    }
+    return cast(Options, chosen)
+
+
+def check_known(options: Mapping[str, object], group: type) -> None:
+    """A misspelt keyword must not be passed over."""
+    if unknown := sorted(options.keys() - group.__annotations__.keys()):
+        raise CoversetError(
+            f"Unknown option {listing(unknown)}. They are {', '.join(group.__annotations__)}."
+        )

@@ -1,0 +1,342 @@
+"""The calls behind `predict`, `evaluate` and `monitor`: a `Predictor`, and the files of its results."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Unpack
+
+import numpy as np
+
+from coverset.certified.certificate import Certificate
+from coverset.core import metrics
+from coverset.core.calibration import Calibration
+from coverset.core.errors import CoversetError, refuse_unused
+from coverset.core.exclusions import calibration_rows
+from coverset.core.guarantee import Guarantee
+from coverset.core.p_values import PValues
+from coverset.core.paths import PathLike
+from coverset.core.scores import ScoreFunction
+from coverset.core.sets import PredictionSets
+from coverset.core.shift_result import Shift
+from coverset.data.sources import Source
+from coverset.execution.engines import Engine
+from coverset.execution.journal import Journal
+from coverset.online.monitor import Monitor, MonitorStatus
+from coverset.storage.destinations import Kind, check_destinations
+from coverset.storage.sets import write_p_values, write_sets
+from coverset.workflows.inputs import BareOutputs, OpenedData, PixelRaster, files_of
+from coverset.workflows.networks import ModelSource, engine_of, running
+from coverset.workflows.options import DataOptions, PredictOptions
+from coverset.workflows.predictor import AnyCalibration, Predictor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prediction:
+    """The result of `predict` at one alpha. A map of pixels is written block by block, and keeps no `sets`."""
+
+    count: int
+    mean_size: float
+    guarantee: Guarantee
+    shift: Shift
+    sets: PredictionSets | None = None
+    skipped: dict[str, str] = field(default_factory=dict)
+    output: Path | None = None
+    preview: Path | None = None
+
+
+class Evaluated(NamedTuple):
+    """The result of `evaluate`: the figures, and the sets that they are of."""
+
+    evaluation: metrics.Evaluation
+    sets: PredictionSets
+
+
+class Monitored(NamedTuple):
+    """The result of `monitor`, with the images that could not be used."""
+
+    status: MonitorStatus
+    skipped: dict[str, str]
+
+
+class _Files(NamedTuple):
+    """Where the results at one alpha go."""
+
+    output: Path | None
+    report: Path | None
+
+    @property
+    def is_map(self) -> bool:
+        return self.output is not None and self.output.suffix.lower() in (".tif", ".tiff")
+
+    @property
+    def preview(self) -> Path | None:
+        return self.output.with_suffix(".preview.png") if self.output and self.is_map else None
+
+    def destinations(self) -> Iterator[tuple[Path | None, Kind]]:
+        yield self.output, Kind.MAP if self.is_map else Kind.SETS
+        yield self.preview, Kind.FIGURE
+        yield self.report, Kind.REPORT
+
+
+def predict(
+    calibration: AnyCalibration | PathLike,
+    data: Any,
+    *,
+    output: PathLike | None = None,
+    alpha: float | Sequence[float] | None = None,
+    p_values: PathLike | None = None,
+    report: PathLike | None = None,
+    stream: PathLike | None = None,
+    tracker: str | None = None,
+    step: float | None = None,
+    half_life: float | None = None,
+    model: ModelSource | None = None,
+    vae: ModelSource | None = None,
+    score: ScoreFunction | str | None = None,
+    device: str | None = None,
+    engine: Engine | str | None = None,
+    **options: Unpack[PredictOptions],
+) -> list[Prediction]:
+    """Make sets as `Predictor.predict` does, and write them. A job with an `output` resumes if it was stopped.
+
+    Args:
+        calibration, model, vae, stream, tracker, step, half_life, score, device, engine: as for `Predictor`.
+        data, options: as for `Predictor.predict`.
+        output: a .csv, .jsonl or .parquet file, or a .tif for a map, which also gets a .preview.png.
+        alpha: another miss rate, or several. Each then gets its own files, such as sets-0.05.csv.
+        p_values: a CSV file for the p-values, which agree with the sets.
+        report: an HTML page.
+
+    Returns:
+        The result at each alpha.
+
+    Raises:
+        CoversetError: as `Predictor.predict` does; or a result would replace an input or a file of another kind.
+    """
+    alphas = [] if alpha is None else np.ravel(alpha).tolist()
+    engine = engine_of(engine)
+    predictor = Predictor(
+        calibration,
+        model=model,
+        vae=vae,
+        stream=stream,
+        tracker=tracker,
+        step=step,
+        half_life=half_life,
+        engine=engine,
+        score=score,
+        device=device,
+    )
+    files = [
+        _Files(_for_alpha(output, each, alphas), _for_alpha(report, each, alphas)) for each in alphas or [0]
+    ]
+    opened = predictor.open(data, options, as_map=files[0].is_map)
+    _refuse_unused_networks(opened, model=model, vae=vae, device=device, engine=engine)
+    if p_values:
+        _check_has_p_values(predictor.calibration, opened)
+    results = itertools.chain.from_iterable(each.destinations() for each in files)
+    check_destinations(
+        [*results, (p_values, Kind.P_VALUES), (stream, Kind.STATE)], lambda: _inputs(predictor, data, opened)
+    )
+
+    if isinstance(opened, PixelRaster) and files[0].is_map:
+        return [
+            _map_pixels(each, opened, own)
+            for each, own in zip(predictor.at_alphas(alphas), files, strict=True)
+        ]
+    with running(engine), journal_for(output if isinstance(opened, Source) else None) as journal:
+        found = predictor.sets_of(opened, alphas, options, journal)
+        for sets, own in zip(found, files, strict=True):
+            _write(sets, opened, own)
+    if p_values:
+        write_p_values(p_values_of(found), found[0].ids, p_values)
+    return [_finish(sets, predictor, opened, own) for sets, own in zip(found, files, strict=True)]
+
+
+def evaluate(
+    calibration: AnyCalibration | PathLike,
+    data: Any,
+    *,
+    alpha: float | None = None,
+    report: PathLike | None = None,
+    model: ModelSource | None = None,
+    vae: ModelSource | None = None,
+    score: ScoreFunction | str | None = None,
+    device: str | None = None,
+    **options: Unpack[PredictOptions],
+) -> Evaluated:
+    """Score the sets that `predict` would give, on labelled data. The arguments are those of `predict`.
+
+    Returns:
+        The figures and the sets.
+
+    Raises:
+        CoversetError: the data has no labels, or is the very data that was calibrated on.
+    """
+    predictor = Predictor(calibration, model=model, vae=vae, score=score, device=device)
+    opened = predictor.open(data, options)
+    _refuse_unused_networks(opened, model=model, vae=vae, device=device)
+    check_destinations([(report, Kind.REPORT)], lambda: _inputs(predictor, data, opened))
+    predictor.check_labelled(opened)
+    (sets,) = predictor.sets_of(opened, [] if alpha is None else [alpha], options)
+    if sets.labels is None:
+        raise CoversetError((sets.outputs and sets.outputs.why_unlabelled) or "These images have no labels.")
+    if len(sets) and calibration_rows(sets).all():
+        raise CoversetError(
+            "These are the images that it was calibrated on, which it covers by construction. Evaluate on others."
+        )
+    evaluation = metrics.evaluate(sets)
+    if report:
+        _write_report(sets, predictor, opened, report)
+    return Evaluated(evaluation, sets)
+
+
+def monitor(
+    calibration: AnyCalibration | PathLike,
+    data: Any,
+    *,
+    state: PathLike,
+    false_alarm_rate: float | None = None,
+    seed: int | None = None,
+    model: ModelSource | None = None,
+    vae: ModelSource | None = None,
+    device: str | None = None,
+    **options: Unpack[DataOptions],
+) -> Monitored:
+    """Show a batch of unlabelled data to the `Monitor` whose evidence is in the file `state`.
+
+    Args:
+        state, false_alarm_rate, seed: as for `Monitor`.
+        calibration, data, model, vae, device, options: as for `predict`.
+
+    Returns:
+        The monitor's status, and the images that were skipped.
+
+    Raises:
+        CoversetError: the state file is damaged, or follows another calibration.
+    """
+    predictor = Predictor(calibration, model=model, vae=vae, device=device)
+    opened = predictor.open(data, {**options})
+    _refuse_unused_networks(opened, model=model, vae=vae, device=device)
+    check_destinations([(state, Kind.STATE)], list)
+    watcher = Monitor(predictor.calibration, state, false_alarm_rate=false_alarm_rate, seed=seed)
+    outputs = predictor.outputs_of(opened, {**options})
+    return Monitored(watcher.observe(outputs), outputs.skipped)
+
+
+def journal_for(output: PathLike | None) -> AbstractContextManager[Journal | None]:
+    """Progress is kept beside the output until that is written."""
+    return Journal(f"{output}.progress") if output else nullcontext()
+
+
+def p_values_of(results: Sequence[PredictionSets]) -> PValues:
+    """One table of p-values that agrees with the sets at each alpha, however those were moved."""
+    first = results[0]
+    assert isinstance(first.calibration, Calibration)
+    groups = first.groups if first.calibration.partition.groups is not None else None
+    found = first.calibration.p_values(first.outputs, groups=groups)
+    for sets in results:
+        assert isinstance(sets.calibration, Calibration)
+        alpha = sets.calibration.alpha
+        # A top class that only fills an empty set keeps its low p-value, which says that the image is unusual.
+        filled = (sets.sizes == 1) & (found.credibility <= alpha) & (not sets.calibration.allow_empty)
+        found = found.agreeing_with(sets.mask & ~filled[:, None], alpha)
+    return found
+
+
+def _for_alpha(path: PathLike | None, alpha: float, alphas: Sequence[float]) -> Path | None:
+    if path is None:
+        return None
+    return Path(path) if len(alphas) < 2 else Path(path).with_stem(f"{Path(path).stem}-{alpha:g}")
+
+
+def _refuse_unused_networks(opened: OpenedData, **options: object) -> None:
+    if not isinstance(opened, Source):
+        refuse_unused("on saved outputs", **options)
+
+
+def _check_has_p_values(calibration: AnyCalibration, opened: OpenedData) -> None:
+    if not isinstance(calibration, Calibration) or isinstance(opened, PixelRaster):
+        raise CoversetError("p-values need a calibration with one label an image, and images or a table.")
+    calibration.check_has_p_values()
+
+
+def _inputs(predictor: Predictor, data: object, opened: OpenedData) -> Iterator[PathLike]:
+    return itertools.chain(predictor.files(), files_of(data), files_of(opened))
+
+
+def _write(sets: PredictionSets, opened: OpenedData, files: _Files) -> None:
+    if files.output is None:
+        return
+    if not files.is_map:
+        write_sets(sets, files.output)
+        return
+    from coverset.data.scenes import Scene
+    from coverset.storage.maps import write_map
+
+    if not isinstance(opened, Scene):
+        raise CoversetError("A map is made of one GeoTIFF or VRT. Write a .csv.")
+    write_map(_with_own_ids(sets, opened), opened, files.output)
+
+
+def _with_own_ids(sets: PredictionSets, source: Source) -> PredictionSets:
+    """A stream may have given the images other ids than their source knows them by."""
+    return replace(
+        sets, given_ids=np.array([name for name in source.ids if name not in sets.skipped], dtype=object)
+    )
+
+
+def _finish(sets: PredictionSets, predictor: Predictor, opened: OpenedData, files: _Files) -> Prediction:
+    _write_preview(files)
+    if files.report:
+        _write_report(sets, predictor, opened, files.report)
+    return Prediction(
+        count=len(sets),
+        mean_size=float(sets.sizes.mean()) if len(sets) else 0.0,
+        guarantee=sets.guarantee,
+        shift=sets.shift,
+        sets=sets,
+        skipped=sets.skipped,
+        output=files.output,
+        preview=files.preview,
+    )
+
+
+def _map_pixels(calibration: Any, raster: PixelRaster, files: _Files) -> Prediction:
+    from coverset.workflows.pixel_maps import write_pixel_map
+
+    assert files.output is not None
+    written = write_pixel_map(calibration, raster, files.output)
+    _write_preview(files)
+    if files.report:
+        from coverset.report.reports import write_report
+
+        write_report(files.output, files.report)
+    return Prediction(
+        count=written.pixels,
+        mean_size=written.mean_size,
+        guarantee=written.guarantee,
+        shift=written.shift,
+        output=files.output,
+        preview=files.preview,
+    )
+
+
+def _write_preview(files: _Files) -> None:
+    if files.output and files.preview:
+        from coverset.report.maps import map_preview
+        from coverset.report.style import save_figure
+
+        save_figure(map_preview(files.output), files.preview)
+
+
+def _write_report(sets: PredictionSets, predictor: Predictor, opened: OpenedData, path: PathLike) -> None:
+    from coverset.report.reports import write_report
+
+    if isinstance(opened, BareOutputs | PixelRaster):
+        write_report(sets, path)
+        return
+    model = predictor.network() if isinstance(predictor.calibration, Certificate) else None
+    write_report(_with_own_ids(sets, opened), path, images=opened, model=model)
