@@ -11,15 +11,12 @@ import numpy as np
 from common import CACHE, cached, files, print_table, thumbnails
 
 import coverset as cs
-from coverset.certified.attack import Attacker
-from coverset.certified.faults import Seeds
 from coverset.certified.rules import Rule, replay
 from coverset.certified.smoothing import Smoother
-from coverset.certified.tuning import with_reference
 from coverset.core.partition import divide
 from coverset.data.sources import open_source
 from coverset.execution.inference import reader_for
-from coverset.execution.loop import chunked, map_chunks
+from coverset.execution.seeds import Seeds
 
 ALPHA, SIDE, SPLITS, RATIOS = 0.1, 64, 50, (0.5, 1.0, 2.0)
 # Training images, epochs, images left for calibration and test, and the share of those that calibrate.
@@ -56,16 +53,21 @@ def model_for(name, noise):
     return cs.load_model(path)
 
 
-def smoother_for(name, noise, trained_with=None):
-    model = model_for(name, trained_with or noise)
-    reader = reader_for(model, open_source(images_of(name)[2]), None)
+def smoother_for(name, noise):
+    model = model_for(name, noise)
+    reader = reader_for(model, open_source(images_of(name)[2]))
     return Smoother(model, reader, NOISES[noise], 3, "logits", Seeds(0))
 
 
 def draws_for(name, noise):
     """Scores (n, copies, classes). An image is never on both sides of a split, so both use the same."""
-    rows, copies = np.arange(DATA_SETS[name][2]), 512 if noise == "l2" else 32
-    compute = lambda: {"scores": smoother_for(name, noise).scores(rows, copies, "Drawing")}  # noqa: E731
+    labels = images_of(name)[3]
+    copies = 512 if noise == "l2" else 32
+
+    def compute():
+        draws = smoother_for(name, noise).draws(np.arange(len(labels)), labels, copies, copies, "Drawing")
+        return {"scores": draws.of_all}
+
     return cached(f"{name}-{noise}-draws", compute)["scores"]
 
 
@@ -89,7 +91,7 @@ def measure(name, rule, scores, rho, by_class=True):
     for calibration, test in splits_of(name):
         if rule.method == "rscp+":  # its score transform needs images of its own
             spare, calibration = np.split(calibration, [len(calibration) // 5])
-            rule = with_reference(rule, scores[spare, :16], images_of(name)[3][spare])
+            rule = rule.formula.with_held_out(scores[spare, :16, images_of(name)[3][spare]])
         fitted = fit(name, rule, scores, calibration, rho, by_class)
         mask, _, passes = fitted.decide(replay(scores[test]), np.zeros(len(test), dtype=int))
         results.append((mask.sum(axis=1).mean(), passes.mean()))
@@ -153,73 +155,40 @@ def gains():
     print_table(f"An offset of {offset} on each band", ["data", "in pixel space", "in offset space"], rows)
 
 
-def attacked(name, noise, rho):
-    """Scores under attack: of noisy copies, and plain ones of the noise-trained and the ordinary model."""
-    smoothers = {"trained": smoother_for(name, noise), "ordinary": smoother_for(name, noise, "none")}
-    smoother, labels = smoothers["trained"], images_of(name)[3]
-    bands, per_band = len(smoother.fault.bands), noise in ("offset", "gain")
-    radius = rho * NOISES[noise].sigma / (np.sqrt(bands) if per_band else 1)
-
-    def work(chunk):
-        clean, truth = [image.pixels for image in smoother.read(chunk)], labels[list(chunk)]
-        generator, radii = smoother.generator("Attacking", chunk[0]), np.full((len(chunk), bands), radius)
-        attackers = {
-            key: Attacker(each, clean, radii, per_band, generator) for key, each in smoothers.items()
-        }
-        draw = smoother.drawer(attackers["trained"].worst(truth, steps=8, copies=2), generator)
-        found = {"certified": draw(np.arange(len(chunk)), 15)}
-        for key, attacker in attackers.items():
-            found[key] = smoothers[key].model.run(attacker.worst(truth, steps=8, copies=0))[0].numpy()
-        return found
-
-    parts = list(map_chunks(work, chunked(ATTACKED, 50), "Attacking"))
-    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]} | {"radius": radius}
+def attacked(name, noise):
+    """`cs.stress` at a radius of sigma, on images that the certificate has not seen."""
+    _, _, images, labels = images_of(name)
+    model = model_for(name, noise)
+    shape = NOISES[noise]
+    # An offset on three bands has the norm of sigma when each band's is this much smaller.
+    radius = shape.sigma / np.sqrt(3) if noise == "offset" else shape.sigma
+    threat = cs.Threat(kind=shape.kind, bands=shape.bands, region=shape.region, radius=radius)
+    options = {"labels": labels[ATTACKED:], "sigma": shape.sigma, "allow_empty": True, "seed": 0}
+    certificate = cs.certify(model, images[ATTACKED:], threat, **options)
+    result = cs.stress(
+        certificate, model, images[:ATTACKED], labels=labels[:ATTACKED], steps=8, copies=2, seed=0
+    )
+    certified = result.certified["attack"]
+    share = result.certified_share["attack"]
+    return {"row": [radius, result.plain["attack"].coverage, certified.coverage, certified.mean_size, share]}
 
 
 def attack():
-    rows = []
-    for name in DATA_SETS:
-        _, _, images, labels = images_of(name)
-        counts = np.bincount(labels[:ATTACKED])
-        for noise in ("l2", "offset", "gain", "stripes", "region"):
-            scores = draws_for(name, noise)
-            models = {"ordinary": "none", "trained": noise}
-            clean = {key: cs.infer(model_for(name, each), images).logits for key, each in models.items()}
-            for rho in RATIOS:
-                hit = cached(f"{name}-{noise}-attack-{rho}", lambda: attacked(name, noise, rho))
-                covered, tested, sizes = {key: np.zeros(ATTACKED) for key in (*clean, "certified")}, 0, []
-                for calibration, test in splits_of(name):
-                    test = test[test < ATTACKED]
-                    rule = fit(name, Rule.named("votes"), scores, calibration, rho)
-                    masks = {"certified": rule.decide(replay(hit["certified"][test]), np.zeros_like(test))[0]}
-                    for key, logits in clean.items():
-                        plain = cs.calibrate(
-                            logits[calibration], labels[calibration], by="class", allow_empty=True
-                        )
-                        masks[key] = plain.predict(hit[key][test]).mask
-                    for key, mask in masks.items():
-                        covered[key][test] += mask[np.arange(len(test)), labels[test]]
-                    tested = tested + np.isin(np.arange(ATTACKED), test)
-                    sizes.append(masks["certified"].sum(axis=1).mean())
-                by_class = np.bincount(labels[:ATTACKED], covered["certified"]) / np.bincount(
-                    labels[:ATTACKED], tested
-                )
-                errors = (by_class - (1 - ALPHA)) / np.sqrt(ALPHA * (1 - ALPHA) / counts)
-                means = [each.sum() / tested.sum() for each in covered.values()]
-                worst = f"{by_class[errors.argmin()]:.2f} ({errors.min():+.1f})"
-                rows.append(
-                    [name, noise, f"{rho:g}", f"{hit['radius']:.3g}", *means, worst, f"{np.mean(sizes):.2f}"]
-                )
+    rows = [
+        [name, noise, *cached(f"{name}-{noise}-stress", lambda: attacked(name, noise))["row"]]
+        for name in DATA_SETS
+        for noise in ("l2", "offset", "gain", "stripes", "region")
+    ]
     header = [
         "data",
         "threat",
-        "r/sigma",
         "radius",
-        "plain, ordinary model",
-        "plain, noise-trained",
-        "certified",
+        "plain coverage",
+        "certificate's",
+        "its size",
+        "rows marked certified",
     ]
-    print_table("Coverage under attack", [*header, "worst class (standard errors)", "certified size"], rows)
+    print_table("Under attack", header, rows)
 
 
 def imagenet():

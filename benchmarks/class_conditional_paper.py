@@ -11,12 +11,12 @@ from common import CACHE, cached, files, print_table, thumbnails
 from matplotlib.figure import Figure
 
 import coverset as cs
-from coverset.certified.faults import Seeds
 from coverset.certified.rules import Rule, replay
 from coverset.certified.smoothing import Smoother
 from coverset.core.partition import divide
 from coverset.data.sources import open_source
 from coverset.execution.inference import reader_for
+from coverset.execution.seeds import Seeds
 from coverset.report.style import BLUE, CLASS_COLOURS, save_figure
 
 CLASSES = ("agricultural", "airplane", "baseballdiamond", "beach", "buildings")
@@ -55,10 +55,10 @@ def noisy_scores(model, images, labels, sigma, bands, draws):
     """Scores (deltas, n, draws, classes), with a fault in a random direction on the perturbed classes."""
 
     def scores(batch, seed):
-        reader, noise = reader_for(model, open_source(batch), None), cs.Noise(sigma=sigma, bands=bands)
-        return Smoother(model, reader, noise, 3, "logits", Seeds(seed)).scores(
-            np.arange(len(batch)), draws, "Drawing"
-        )
+        noise = cs.Noise(sigma=sigma, bands=bands)
+        smoother = Smoother(model, reader_for(model, open_source(batch)), noise, 3, "logits", Seeds(seed))
+        rows = np.arange(len(batch))
+        return smoother.draws(rows, np.zeros_like(rows), draws, draws, "Drawing").of_all
 
     def compute():
         found, rows = np.repeat(scores(images, 0)[None], len(DELTAS), axis=0), PERTURBED[labels]

@@ -14,8 +14,9 @@ from common import print_table
 from shift_data import BACKBONES, HELD_OUT, SOURCES, outputs_for, scenes_for, shifts, tuned_outputs
 
 import coverset as cs
+from coverset.core.signals import Signals
 from coverset.shift import payoff
-from coverset.shift.detection import detect, shared_signals
+from coverset.shift.detection import shift_of
 
 ALPHA = 0.1
 RIVALS = ("rlscp", "wqlcp", "wcp", "sscp", "ecp", "qtc", "label-shift")
@@ -64,7 +65,7 @@ def sets_of(method, calibration, new):
     if method == "plain":
         return calibration.predict(new)
     if method == "default, bare logits":
-        signals = {name: calibration.signals[name] for name in ("top", "doubt")}
+        signals = Signals.of({name: calibration.signals[name] for name in ("top", "top_neg_log_prob")})
         calibration, new = replace(calibration, rehearsal=None, signals=signals), replace(new, signals={})
     return calibration.adapt(new, method="auto" if "default" in method else method).predict(new)
 
@@ -147,7 +148,7 @@ def alarms(repeats=300):
         for seed in range(repeats):
             old, new = np.array_split(np.random.default_rng([number, seed]).permutation(len(pool)), 2)
             calibration = cs.calibrate(pool[old], allow_empty=True, seed=seed)
-            fired.append("moved" in detect(calibration, *shared_signals(calibration, pool[new])))
+            fired.append(shift_of(calibration, pool[new]).found)
             adapted = calibration.adapt(pool[new]) if fired[-1] else calibration
             growth.append(
                 adapted.predict(pool[new]).sizes.mean() / calibration.predict(pool[new]).sizes.mean()

@@ -9,9 +9,9 @@ import torch
 from common import CACHE, data, files, stored, thumbnails
 
 import coverset as cs
-from coverset.certified.faults import Seeds
 from coverset.data.sources import open_source
 from coverset.execution.inference import reader_for
+from coverset.execution.seeds import Seeds
 from coverset.shift.corruptions import FAMILIES, corrupt
 from coverset.shift.image_rehearsal import MOST_PASSES, read_pool, run_corrupted_batches
 from coverset.shift.norm_layers import ALIGNED_IMAGES, align, norm_statistics, read_sample
@@ -154,7 +154,7 @@ def outputs_for(name, backbone, shift):
 @cache
 def pool_for(name, backbone):
     model, clean = model_for(name, backbone), outputs_for(name, backbone, "calibration")
-    reader = reader_for(model, open_source(parts(name)["calibration"][0]), None)
+    reader = reader_for(model, open_source(parts(name)["calibration"][0]))
     return read_pool(model, reader, range(len(clean)), clean.labels)
 
 
@@ -199,7 +199,7 @@ def tuned_outputs(name, backbone, shift, how):
         model, (images, labels) = model_for(name, backbone), shifted(name, shift)
         if how == "entropy":
             return cs.infer(cs.minimise_entropy(model, images), images, labels=labels)
-        sample = read_sample(model, reader_for(model, open_source(images), None), ALIGNED_IMAGES)
+        sample = read_sample(model, reader_for(model, open_source(images)), ALIGNED_IMAGES)
         return cs.infer(align(model, sample, statistics_for(name, backbone)), images, labels=labels)
 
     return stored(f"shift-{name}-{backbone}-{shift}-{how}", compute)
