@@ -22,6 +22,7 @@ from coverset.training import vae as training_vae
 ROOT = Path(__file__).parent.parent
 WALK_THROUGHS = [ROOT / "docs/land-cover.md", ROOT / "docs/drift.md"]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RELEASED = sorted((ROOT / "tests/released").glob("*.md"))
 
 
 def blocks(page):
@@ -29,8 +30,12 @@ def blocks(page):
 
 
 def pages_with(pattern):
-    chosen = [page for page in PAGES if page not in WALK_THROUGHS and re.search(pattern, page.read_text())]
-    return pytest.mark.parametrize("page", chosen, ids=lambda page: page.name)
+    chosen = [
+        page
+        for page in (*PAGES, *RELEASED)
+        if page not in WALK_THROUGHS and re.search(pattern, page.read_text())
+    ]
+    return pytest.mark.parametrize("page", chosen, ids=lambda page: f"{page.parent.name}/{page.name}")
 
 
 @pages_with("```python")
