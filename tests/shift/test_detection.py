@@ -79,3 +79,10 @@ def test_a_multilabel_calibration_is_tested():
     predictor = cs.Predictor(cs.calibrate_multilabel(logits[:1000], truth[:1000]))
     assert predictor.predict(logits[1000:]).guarantee.kind == "exact"
     assert predictor.predict(logits[1000:] - 1).guarantee.kind == "estimated"
+
+
+def test_false_alarms_keep_their_rate_when_images_change_sides_in_blocks(monkeypatch):
+    monkeypatch.setattr("coverset.shift.detection._BLOCKS_A_SIDE", 20)
+    shifts = [shift_of(cs.calibrate(world(203, seed)), world(107, 1000 + seed)) for seed in range(300)]
+    assert 0.05 < np.mean([shift.p_value <= 0.1 for shift in shifts]) < 0.15
+    assert shift_of(cs.calibrate(world(203, 0)), world(107, 1, 0.6)).found

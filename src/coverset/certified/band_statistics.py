@@ -8,6 +8,7 @@ import numpy as np
 
 from coverset.certified.estimation import FEWEST_IMAGES, NoiseEstimate, estimate
 from coverset.core.errors import CoversetError
+from coverset.core.given import BandNames, Images, Labels
 from coverset.core.image_record import check_same_units
 from coverset.core.steps import Steps, in_own_units
 from coverset.data.sources import open_source
@@ -31,14 +32,14 @@ class _Measured(NamedTuple):
 
 
 def estimate_noise(
-    clean: Any,
+    clean: Images,
     new: Any,
     *,
-    labels: Any = None,
-    new_labels: Any = None,
+    labels: Labels | None = None,
+    new_labels: Labels | None = None,
     by_class: bool | None = None,
     paired: bool = False,
-    image_bands: Any = None,
+    image_bands: BandNames | None = None,
     scale: float = 1.0,
     offset: float = 0.0,
     nodata: float | None = None,

@@ -1,7 +1,7 @@
 """`Certificate`: thresholds that hold under every fault of a threat."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,7 @@ from coverset.core.calibrated import CellCounts
 from coverset.core.calibration import Calibration
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, listing, warn
+from coverset.core.given import BandNames, Images
 from coverset.core.guarantee import Guarantee
 from coverset.core.image_record import ImageRecord
 from coverset.core.outputs import Outputs
@@ -168,10 +169,10 @@ class Certificate:
     def predict(
         self,
         model: "Network",
-        images: Any = None,
+        images: Images | None = None,
         *,
         groups: ArrayLike | None = None,
-        image_bands: Any = None,
+        image_bands: BandNames | None = None,
         seed: int | None = None,
         journal: "Journal | None" = None,
         engine: "Engine | None" = None,

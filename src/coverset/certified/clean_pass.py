@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +14,7 @@ from coverset.certified.threat import Threat
 from coverset.certified.tuning import Trials
 from coverset.core.errors import CoversetError
 from coverset.core.exclusions import usable_rows
+from coverset.core.given import By
 from coverset.core.kinds import guess_kind
 from coverset.core.outputs import Outputs
 from coverset.core.partition import read_by
@@ -94,7 +94,7 @@ def run_clean_pass(
     threat: Threat,
     sigmas: Sequence[Amount],
     *,
-    by: Any,
+    by: By | None,
     groups: ArrayLike | None,
     seed: int | None,
     engine: Engine | None,

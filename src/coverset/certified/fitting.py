@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +17,7 @@ from coverset.core.calibration import Calibration
 from coverset.core.chance import at_chance
 from coverset.core.errors import CoversetError, rounded, warn
 from coverset.core.fitting import Recipe
+from coverset.core.given import BandNames, By, Images
 from coverset.core.threshold import check_alpha
 from coverset.data.sources import open_source
 from coverset.execution.engines import Engine, engine_or_default
@@ -34,13 +34,13 @@ _USELESS_GROWTH = 10
 
 def certify(
     model: Network,
-    images: Any,
+    images: Images,
     threat: Threat,
     *,
     labels: ArrayLike | None = None,
     alpha: float = 0.1,
     sigma: Amount = None,
-    by: Any = "auto",
+    by: By | None = "auto",
     groups: ArrayLike | None = None,
     method: str = "votes",
     draws: int | None = None,
@@ -48,7 +48,7 @@ def certify(
     lead: int | None = None,
     quantile: float | None = None,
     allow_empty: bool = False,
-    image_bands: Any = None,
+    image_bands: BandNames | None = None,
     seed: int | None = None,
     engine: Engine | None = None,
     on_chance: Callable[[str | None], None] = warn,

@@ -1,7 +1,7 @@
 """`stress`: put a certificate's faults into labelled images, and compare plain with certified sets."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from coverset.certified.certificate import Certificate
 from coverset.certified.prediction import Voter
 from coverset.core.errors import CoversetError, check_count, warn
 from coverset.core.exclusions import calibration_rows
+from coverset.core.given import BandNames, Images
 from coverset.core.metrics import Evaluation, evaluate
 from coverset.core.outputs import Outputs
 from coverset.core.sets import PredictionSets
@@ -53,13 +54,13 @@ class _Outcome(NamedTuple):
 def stress(
     cert: Certificate,
     model: Network,
-    images: Any,
+    images: Images,
     *,
     labels: ArrayLike | None = None,
     groups: ArrayLike | None = None,
     steps: int = 10,
     copies: int = 4,
-    image_bands: Any = None,
+    image_bands: BandNames | None = None,
     seed: int | None = None,
 ) -> Stress:
     """Check a certificate on labelled images that it was not calibrated on.

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +13,7 @@ from coverset.certified.rules import Rule, replay
 from coverset.certified.smoothing import Draws
 from coverset.certified.threat import Threat
 from coverset.core.errors import CoversetError, check_count, check_positive
+from coverset.core.given import BandNames, By, Images
 from coverset.core.partition import divide
 from coverset.core.sets import PredictionSets, fill_empty
 from coverset.core.threshold import check_alpha
@@ -41,17 +41,17 @@ class SweepPoint:
 
 def sweep(
     model: Network,
-    images: Any,
+    images: Images,
     threat: Threat,
     *,
     sigmas: Sequence[float] | None = None,
     radii: Sequence[float] | None = None,
     labels: ArrayLike | None = None,
     alpha: float = 0.1,
-    by: Any = "class",
+    by: By | None = "class",
     draws: int | None = None,
     splits: int = 20,
-    image_bands: Any = None,
+    image_bands: BandNames | None = None,
     seed: int | None = None,
 ) -> list[SweepPoint]:
     """Certify on three quarters of the images and test on the rest, for each radius and sigma.
@@ -124,7 +124,12 @@ def _measure(
 
 
 def size_by_radius(
-    sets: PredictionSets, model: Network, images: Any, *, image_bands: Any = None, seed: int | None = 0
+    sets: PredictionSets,
+    model: Network,
+    images: Images,
+    *,
+    image_bands: BandNames | None = None,
+    seed: int | None = 0,
 ) -> list[SweepPoint]:
     """What certified sets would be at radii from 0 to twice their own, with the same noise and draws.
 

@@ -14,6 +14,7 @@ from coverset.core.calibrated import CellCounts
 from coverset.core.classes import Classes
 from coverset.core.conform import as_kind, conform
 from coverset.core.errors import CoversetError, warn
+from coverset.core.given import ModelOutputs
 from coverset.core.guarantee import DRAWN_ALIKE, Guarantee
 from coverset.core.image_record import ImageRecord
 from coverset.core.inputs import as_names, as_weights, frozen
@@ -160,7 +161,7 @@ class Calibration:
         return replace(plain, adaptation=replace(adaptation, batch=outputs.checksum()))
 
     def predict(
-        self, outputs: Any, *, groups: ArrayLike | None = None, weights: ArrayLike | None = None
+        self, outputs: ModelOutputs, *, groups: ArrayLike | None = None, weights: ArrayLike | None = None
     ) -> PredictionSets:
         """Sets for new outputs. Each depends on its own row alone, so nothing is tested for a shift.
 
@@ -189,14 +190,14 @@ class Calibration:
         return sets
 
     def predict_alphas(
-        self, outputs: Any, alphas: Iterable[float], **options: ArrayLike | None
+        self, outputs: ModelOutputs, alphas: Iterable[float], **options: ArrayLike | None
     ) -> dict[float, PredictionSets]:
         """Nested sets at several miss rates. `options` are those of `predict`."""
         new = self.accept(outputs)
         return {alpha: self.with_alpha(alpha).predict(new, **options) for alpha in alphas}
 
     def p_values(
-        self, outputs: Any, *, groups: ArrayLike | None = None, weights: ArrayLike | None = None
+        self, outputs: ModelOutputs, *, groups: ArrayLike | None = None, weights: ArrayLike | None = None
     ) -> PValues:
         """Conformal p-values. Before an empty set is filled, a set is the classes whose p-value is above alpha.
 
@@ -224,7 +225,7 @@ class Calibration:
     def p_value(self, cell: int, score: float) -> float:
         return float(self._cells.p_values(cell, np.array(score)))
 
-    def accept(self, outputs: Any) -> Outputs:
+    def accept(self, outputs: ModelOutputs) -> Outputs:
         """`outputs` as `Outputs`, if they are of the model, classes and kind that were calibrated."""
         return as_kind(conform(outputs, self, self.columns), self.kind, self.sample)
 
@@ -263,7 +264,7 @@ class Calibration:
         spread = np.maximum(total(weights**2), total(weights**2 * deviations))
         return total(weights) ** 2 / np.maximum(spread, 1e-300)
 
-    def _batch(self, outputs: Any, groups: ArrayLike | None, weights: ArrayLike | None) -> _Batch:
+    def _batch(self, outputs: ModelOutputs, groups: ArrayLike | None, weights: ArrayLike | None) -> _Batch:
         new = self.accept(outputs)
         if new.model and new.model.tuned_by and not self.adaptation:
             raise CoversetError(
@@ -325,7 +326,7 @@ class Calibration:
                 )
             return as_weights([] if weights is None else weights, len(new))
         if weights is not None:
-            raise CoversetError("This calibration has no weights. Calibrate with weights= to use them.")
+            raise CoversetError("This calibration has no weights. Calibrate with weights to use them.")
         if self.adaptation and self.adaptation.own_weight:
             return as_weights(self.adaptation.own_weight(new.signals), len(new))
         return None

@@ -10,6 +10,7 @@ import numpy as np
 
 from coverset.core.class_names import folded, spellings, unmarked, whole_number
 from coverset.core.errors import CoversetError, listing
+from coverset.core.given import Labels
 from coverset.core.inputs import as_column, as_names, frame_headers, to_numpy
 
 
@@ -97,7 +98,7 @@ class Classes(tuple[str, ...]):
                 return found
         return None
 
-    def encode(self, labels: Any, n: int) -> np.ndarray:
+    def encode(self, labels: Labels, n: int) -> np.ndarray:
         """Labels to indices (n,): from names, indices, or a frame with a column of 0 and 1 for each class.
 
         Raises:
@@ -129,7 +130,7 @@ class Classes(tuple[str, ...]):
             return self._from_names(texts)
         return self._from_numbers(np.array([numbers[text] for text in texts], dtype=np.float64))
 
-    def encode_many(self, labels: Any, n: int) -> np.ndarray:
+    def encode_many(self, labels: Labels, n: int) -> np.ndarray:
         """Several labels an image to a mask (n, classes): from 0s and 1s, lists, or names joined by "|".
 
         Raises:

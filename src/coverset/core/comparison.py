@@ -11,6 +11,7 @@ from coverset.core.conform import as_outputs
 from coverset.core.errors import CoversetError, check_count, warn
 from coverset.core.exclusions import usable_rows
 from coverset.core.fitting import Recipe
+from coverset.core.given import ClassNames, ModelOutputs
 from coverset.core.metrics import Evaluation, evaluate
 from coverset.core.outputs import Outputs
 
@@ -68,14 +69,14 @@ class Comparison:
 
 
 def compare(
-    outputs: Any,
+    outputs: ModelOutputs,
     labels: ArrayLike | None = None,
     *,
     methods: Sequence[str] | Mapping[str, Mapping[str, Any]] = DEFAULT_METHODS,
     alpha: float = 0.1,
     splits: int = 20,
     allow_empty: bool = False,
-    classes: Any = None,
+    classes: ClassNames | None = None,
     seed: int = 0,
 ) -> list[Comparison]:
     """Calibrate on a random half and test on the other, with the same halves for every method.

@@ -8,6 +8,7 @@ import numpy as np
 from coverset.core.calibrated import Calibrated
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
+from coverset.core.given import ClassNames
 from coverset.core.inputs import as_array, column_header, frame_headers
 from coverset.core.kinds import ENOUGH_TO_TELL, are_percentages, likely_kind, why_not_logits
 from coverset.core.matching import check_same_classes as check_same_classes
@@ -34,7 +35,7 @@ class _OfOutputs(Calibrated, Protocol):
         """Whether it was made on "logits" or "probabilities"."""
 
 
-def as_outputs(values: Any, classes: Any = None, *, multilabel: bool = False) -> Outputs:
+def as_outputs(values: Any, classes: ClassNames | None = None, *, multilabel: bool = False) -> Outputs:
     """What a caller gives to calibrate on, as `Outputs`.
 
     Args:

@@ -13,6 +13,7 @@ from coverset.core.chance import at_chance
 from coverset.core.conform import as_outputs
 from coverset.core.errors import CoversetError, check_count, warn
 from coverset.core.exclusions import usable_rows
+from coverset.core.given import By, ClassNames, ModelOutputs
 from coverset.core.inputs import as_weights, frozen
 from coverset.core.kinds import guess_kind
 from coverset.core.outputs import Outputs
@@ -30,16 +31,16 @@ _OWN_SCORE_CHECKS = 20
 
 
 def calibrate(
-    outputs: Any,
+    outputs: ModelOutputs,
     labels: ArrayLike | None = None,
     *,
     alpha: float = 0.1,
     score: str | Score | ScoreFunction = "lac",
-    by: Any = None,
+    by: By | None = None,
     groups: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     delta: float | None = None,
-    classes: Any = None,
+    classes: ClassNames | None = None,
     allow_empty: bool = False,
     seed: int = 0,
 ) -> Calibration:
@@ -101,7 +102,7 @@ class Recipe:
 
     alpha: float = 0.1
     score: Any = "lac"
-    by: Any = None
+    by: By | None = None
     delta: float | None = None
     allow_empty: bool = False
     seed: int = 0

@@ -5,7 +5,6 @@ See Angelopoulos et al. 2024. The loss of an image is the share of its true clas
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from coverset.core.classes import Classes
 from coverset.core.conform import as_outputs, conform
 from coverset.core.errors import CoversetError, warn
 from coverset.core.exclusions import usable_rows
+from coverset.core.given import ClassNames, Labels, ModelOutputs
 from coverset.core.guarantee import DRAWN_ALIKE, Guarantee
 from coverset.core.image_record import ImageRecord
 from coverset.core.inputs import frozen
@@ -69,7 +69,7 @@ class MultiLabelCalibration:
             )
         return changed
 
-    def accept(self, outputs: Any) -> Outputs:
+    def accept(self, outputs: ModelOutputs) -> Outputs:
         """`outputs` as `Outputs`, if they are of the model, classes and kind that were calibrated."""
         new = conform(outputs, self, len(self.classes))
         kind = _kind_of(new)
@@ -79,7 +79,7 @@ class MultiLabelCalibration:
             )
         return new
 
-    def predict(self, outputs: Any) -> PredictionSets:
+    def predict(self, outputs: ModelOutputs) -> PredictionSets:
         """Sets for new `outputs` (n, classes). Each depends on its own row alone."""
         new = self.accept(outputs)
         values = new.logits.astype(np.float32, copy=False)
@@ -118,7 +118,12 @@ def _kind_of(outputs: Outputs) -> str:
 
 
 def calibrate_multilabel(
-    outputs: Any, labels: Any = None, *, alpha: float = 0.1, classes: Any = None, allow_empty: bool = False
+    outputs: ModelOutputs,
+    labels: Labels | None = None,
+    *,
+    alpha: float = 0.1,
+    classes: ClassNames | None = None,
+    allow_empty: bool = False,
 ) -> MultiLabelCalibration:
     """Calibrate sets that miss, on average, at most `alpha` of each image's true classes.
 

@@ -51,7 +51,7 @@ class Outputs:
     kind: str | None = None
     ids: np.ndarray | None = None
     labels: np.ndarray | None = None
-    classes: Any = _NO_CLASSES
+    classes: Any = _NO_CLASSES  # names as given, and `Classes` from then on
     groups: np.ndarray | None = None
     signals: Signals = NO_SIGNALS
     skipped: dict[str, str] = field(default_factory=dict)

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, listing, warn
+from coverset.core.given import By
 from coverset.core.inputs import as_names
 
 MOST_CELLS = 50_000_000
@@ -117,17 +118,22 @@ class Division(NamedTuple):
 
 
 def read_by(
-    by: Any, groups: Any, carried: np.ndarray | None, n: int, ways: tuple[str, ...] = ("class",)
+    by: By | None,
+    groups: ArrayLike | None,
+    carried: np.ndarray | None,
+    n: int,
+    ways: tuple[str, ...] = ("class",),
 ) -> Division:
     """Read the `by` argument: one of `ways`, "group", each image's group, or a pair of a way and groups."""
     pair = isinstance(by, tuple | list) and len(by) == 2 and isinstance(by[0], str) and by[0] in ways
     way = None
-    for part in by if pair else [by]:
+    parts = cast(tuple[ArrayLike, ...], by if pair else (by,))
+    for part in parts:
         if part is None:
             continue
         if not isinstance(part, str):
             if groups is not None:
-                raise CoversetError("The groups were given twice, as by= and as groups=. Give them once.")
+                raise CoversetError("The groups were given twice, in `by=` and as groups. Give them once.")
             groups = part
         elif part in ways:
             way = part

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from rasterio.errors import RasterioError
@@ -12,6 +12,7 @@ from rasterio.windows import Window
 
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, check_choice, check_count, naming
+from coverset.core.given import ClassNames
 from coverset.core.matching import named_as
 from coverset.core.outputs import Outputs
 from coverset.core.paths import PathLike
@@ -43,7 +44,11 @@ class PixelBlock(NamedTuple):
 
 
 def pixel_blocks(
-    raster: DatasetReader, *, classes: Any = None, kind: str | None = None, nodata: float | None = None
+    raster: DatasetReader,
+    *,
+    classes: ClassNames | None = None,
+    kind: str | None = None,
+    nodata: float | None = None,
 ) -> Iterator[PixelBlock]:
     """The raster's pixels, block by block. See `read_pixels` for the options.
 
@@ -151,7 +156,7 @@ def read_pixels(
     probabilities: PathLike,
     labels: PathLike,
     *,
-    classes: Any = None,
+    classes: ClassNames | None = None,
     kind: str | None = None,
     nodata: float | None = None,
     seed: int = 0,

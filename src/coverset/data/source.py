@@ -12,6 +12,7 @@ import numpy as np
 
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, check_positive
+from coverset.core.given import Labels
 from coverset.core.image_record import ImageRecord
 from coverset.core.inputs import as_column
 from coverset.data.pictures import Picture, Wanted
@@ -99,7 +100,7 @@ class Source:
         """A copy that is read as a calibration's images were, and is refused early if it is unlike them."""
         return self if record is None else self.described(expected=record)
 
-    def labelled(self, labels: Any) -> Self:
+    def labelled(self, labels: Labels) -> Self:
         """A copy with the caller's labels in place of its own."""
         source = copy.copy(self)
         source._given_labels = as_column(labels, len(self), "labels")

@@ -3,13 +3,13 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from coverset.core.bands import band_names
 from coverset.core.errors import CoversetError, refuse_unused
+from coverset.core.given import BandNames, Images, Labels
 from coverset.core.outputs import Outputs
 from coverset.data.file_names import natural_order
 from coverset.data.folders import PICTURE_SUFFIXES, Files, Folder, Listed
@@ -23,10 +23,10 @@ _REMOTE = re.compile(r"[a-z][a-z\d+]+:/|[/\\]vsi\w+[/\\?]", re.IGNORECASE)
 
 
 def open_source(
-    images: Any,
-    labels: Any = None,
+    images: Images,
+    labels: Labels | None = None,
     *,
-    image_bands: Any = None,
+    image_bands: BandNames | None = None,
     scale: float | None = None,
     offset: float | None = None,
     nodata: float | None = None,
@@ -72,7 +72,7 @@ def refuse_remote(path: str | os.PathLike[str]) -> None:
         )
 
 
-def _open(images: Any, label_column: str | None, id_column: str | None) -> Source:
+def _open(images: Images, label_column: str | None, id_column: str | None) -> Source:
     if isinstance(images, Source):
         return images
     if isinstance(images, str | os.PathLike):
@@ -87,7 +87,7 @@ def _open(images: Any, label_column: str | None, id_column: str | None) -> Sourc
     return Items(images, label_column)
 
 
-def _check_items(images: Any) -> None:
+def _check_items(images: Images) -> None:
     if isinstance(images, Outputs):
         raise CoversetError("This needs the images themselves, not a model's saved outputs.")
     if hasattr(images, "batch_sampler"):

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from coverset.core.errors import CoversetError
+from coverset.core.given import BandNames, Images
 from coverset.core.inputs import text_array
 from coverset.core.outputs import Outputs
 from coverset.core.provenance import Assumption
@@ -45,11 +46,11 @@ class AddedNoise(Protocol):
 
 def infer(
     model: Network,
-    images: Any,
+    images: Images,
     *,
     labels: ArrayLike | None = None,
     vae: Network | None = None,
-    image_bands: Any = None,
+    image_bands: BandNames | None = None,
     scale: float | None = None,
     offset: float | None = None,
     nodata: float | None = None,

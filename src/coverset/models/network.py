@@ -10,6 +10,7 @@ import numpy as np
 
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, naming
+from coverset.core.given import ClassNames
 from coverset.core.provenance import ModelRecord
 from coverset.core.steps import Steps, check_names
 from coverset.models.settings import Settings
@@ -31,7 +32,7 @@ class Network(ABC):
     trained_on: np.ndarray = np.empty(0, dtype=np.int64)
     tuned_by: str | None = None
 
-    def __init__(self, classes: Any, subset: Any) -> None:
+    def __init__(self, classes: ClassNames | None, subset: Any) -> None:
         self.settings: Settings = {}
         self._all_classes = _as_classes(classes)
         self._subset = None if subset is None else _subset_indices(self._all_classes, subset)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from coverset.core.errors import CoversetError, check_choice
+from coverset.core.given import ClassNames
 from coverset.core.steps import Steps, in_own_units
 from coverset.models.network import Network
 from coverset.models.onnx_files import onnx_fingerprint
@@ -25,7 +26,7 @@ class OnnxModel(Network):
         self,
         path: Path,
         *,
-        classes: Any = None,
+        classes: ClassNames | None = None,
         subset: Any = None,
         precision: str = "auto",
         device: str | None = None,

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from coverset.certified.certificate import Certificate
 from coverset.core.calibrated import Calibrated
 from coverset.core.calibration import Calibration
 from coverset.core.errors import CoversetError, check_count, listing
+from coverset.core.given import ModelOutputs
 from coverset.core.multilabel import MultiLabelCalibration
 from coverset.core.paths import PathLike
 from coverset.core.threshold import check_alpha
@@ -86,7 +86,7 @@ class Monitor:
             with self._file.changing() as tables:
                 self._checked_setup(tables)
 
-    def observe(self, outputs: Any) -> MonitorStatus:
+    def observe(self, outputs: ModelOutputs) -> MonitorStatus:
         """Take in a batch. An image that was met before counts once, if its pixels or its id tell.
 
         Args:

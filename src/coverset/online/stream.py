@@ -1,7 +1,6 @@
 """`Stream`: sets that follow labels as they come in, with their state in a file."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +8,7 @@ from numpy.typing import ArrayLike
 from coverset.core.adaptation import Adaptation
 from coverset.core.calibration import Calibration
 from coverset.core.errors import CoversetError
+from coverset.core.given import ModelOutputs
 from coverset.core.inputs import as_names, to_numpy
 from coverset.core.paths import PathLike, existing_file
 from coverset.core.scores import ScoreFunction
@@ -152,7 +152,7 @@ class Stream:
             return self._status(self._counts(tables.facts))
 
     def predict(
-        self, outputs: Any, *, ids: ArrayLike | None = None, groups: ArrayLike | None = None
+        self, outputs: ModelOutputs, *, ids: ArrayLike | None = None, groups: ArrayLike | None = None
     ) -> PredictionSets:
         """Issue sets at the present thresholds. An image that was issued before gets the same set again.
 

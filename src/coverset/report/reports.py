@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from coverset.certified.certificate import Certificate
 from coverset.core.comparison import Comparison
 from coverset.core.errors import CoversetError, explaining_imports
+from coverset.core.given import BandNames, Images
 from coverset.core.metrics import evaluate
 from coverset.core.paths import PathLike
 from coverset.core.sets import PredictionSets
@@ -35,9 +36,9 @@ def write_report(
     path: PathLike,
     *,
     labels: ArrayLike | None = None,
-    images: Any = None,
+    images: Images | None = None,
     model: Network | None = None,
-    image_bands: Any = None,
+    image_bands: BandNames | None = None,
 ) -> None:
     """Write one HTML file that needs no network, and says first whether the sets can be trusted.
 

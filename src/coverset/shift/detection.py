@@ -21,6 +21,7 @@ from coverset.shift.signals import SharedSignals, scalar_signals, shared_signals
 MOST_TESTED = 20_000
 _ASSIGNMENTS = 300
 _ASSIGNMENTS_AT_ONCE = 20
+_BLOCKS_A_SIDE = 500
 _ROWS_AT_ONCE = 4096
 _EMBEDDING_DIRECTIONS = 256
 _KINDS_OF_SIGNAL = {
@@ -38,6 +39,13 @@ class _Statistic(NamedTuple):
     name: str
     values: np.ndarray
     change: float
+
+
+class _Assignments(NamedTuple):
+    """The images of each block (blocks, size), and the blocks of the smaller side, the true ones first."""
+
+    blocks: np.ndarray
+    chosen: np.ndarray
 
 
 def shift_of(calibration: Calibrated, new: Outputs) -> Shift:
@@ -130,19 +138,27 @@ def _statistics(
     return statistics
 
 
-def _assignments(old: int, total: int, rng: np.random.Generator) -> np.ndarray:
-    """The images of one side (assignments, images), the true ones first. The smaller side is quicker to draw."""
-    true = np.arange(old) if old <= total - old else np.arange(old, total)
-    drawn = [rng.choice(total, len(true), replace=False, shuffle=False) for _ in range(_ASSIGNMENTS - 1)]
-    return np.array([true, *drawn], dtype=np.int32)
+def _assignments(old: int, total: int, rng: np.random.Generator) -> _Assignments:
+    """Random blocks of images change sides whole. That is as valid as for single images, and quicker."""
+    size = max(1, min(old, total - old) // _BLOCKS_A_SIDE)
+    sides = [np.arange(old), np.arange(old, total)]
+    if size > 1:
+        sides = [rng.permutation(side)[len(side) % size :] for side in sides]
+    blocks = np.concatenate(sides).reshape(-1, size)
+    true = min(np.split(np.arange(len(blocks)), [len(sides[0]) // size]), key=len)
+    drawn = [
+        rng.choice(len(blocks), len(true), replace=False, shuffle=False) for _ in range(_ASSIGNMENTS - 1)
+    ]
+    return _Assignments(blocks, np.array([true, *drawn]))
 
 
-def _sums(features: np.ndarray, assignments: np.ndarray) -> np.ndarray:
+def _sums(features: np.ndarray, assignments: _Assignments) -> np.ndarray:
     """The sum (assignments, features) of the centred features over each assignment's images."""
-    centred = features - features.mean(axis=0)
+    of_blocks = features[assignments.blocks].sum(axis=1)
+    centred = of_blocks - of_blocks.mean(axis=0)
     parts = []
-    for part in np.array_split(assignments, _ASSIGNMENTS // _ASSIGNMENTS_AT_ONCE):
-        members = np.zeros((len(part), len(features)), dtype=np.float32)
+    for part in np.array_split(assignments.chosen, _ASSIGNMENTS // _ASSIGNMENTS_AT_ONCE):
+        members = np.zeros((len(part), len(centred)), dtype=np.float32)
         np.put_along_axis(members, part, 1, axis=1)
         parts.append(members @ centred)
     return np.vstack(parts)
@@ -160,11 +176,14 @@ def _scores(values: np.ndarray) -> np.ndarray:
     return np.stack([share, np.log(share), np.log1p(-share), distance, np.square(share - 0.5)], axis=1)
 
 
-def _class_mix(top: np.ndarray, old: int, assignments: np.ndarray) -> _Statistic:
+def _class_mix(top: np.ndarray, old: int, assignments: _Assignments) -> _Statistic:
     """Pearson's statistic of the predicted classes. Its change is the share of images that changed class."""
     _, classes, counts = np.unique(top, return_inverse=True, return_counts=True)
-    expected = counts * assignments.shape[1] / len(top)
-    found = np.array([np.bincount(classes[members], minlength=len(counts)) for members in assignments])
+    of_blocks = classes[assignments.blocks]
+    found = np.array(
+        [np.bincount(of_blocks[each].ravel(), minlength=len(counts)) for each in assignments.chosen]
+    )
+    expected = counts * found[0].sum() / len(top)
     old_counts = np.bincount(classes[:old], minlength=len(counts))
     change = np.abs((counts - old_counts) / (len(top) - old) - old_counts / old).sum() / 2
     return _Statistic(
@@ -173,7 +192,7 @@ def _class_mix(top: np.ndarray, old: int, assignments: np.ndarray) -> _Statistic
 
 
 def _embedding(
-    embedding: np.ndarray, old: int, assignments: np.ndarray, rng: np.random.Generator
+    embedding: np.ndarray, old: int, assignments: _Assignments, rng: np.random.Generator
 ) -> _Statistic:
     """The distance between the two means, along a few hundred random directions if the embedding is wider."""
     width = embedding.shape[1]

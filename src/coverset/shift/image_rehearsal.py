@@ -1,13 +1,14 @@
 """Run a model on corrupted copies of its calibration images, to learn how it fails."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from coverset.core.calibration import Calibration
 from coverset.core.errors import CoversetError, check_count
+from coverset.core.given import BandNames, Images, Labels
 from coverset.core.outputs import Outputs
 from coverset.core.rows import Rows
 from coverset.data.sources import open_source
@@ -118,12 +119,12 @@ def _usual_span(images: list[torch.Tensor]) -> tuple[float, float]:
 def rehearse(
     calibration: Calibration,
     model: Network,
-    images: Any,
+    images: Images,
     *,
-    labels: Any = None,
+    labels: Labels | None = None,
     passes: int = MOST_PASSES,
     adapt_model: bool = False,
-    image_bands: Any = None,
+    image_bands: BandNames | None = None,
 ) -> Calibration:
     """Record how `model` fails on corrupted copies of its labelled `images`, so that `adapt` does better.
 
@@ -163,7 +164,9 @@ def _as_calibrated(calibration: Calibration, model: Network) -> Model:
     return network.as_recorded(calibration.model) if calibration.model else network
 
 
-def adapt_model(calibration: Calibration, model: Network, images: Any, *, image_bands: Any = None) -> Outputs:
+def adapt_model(
+    calibration: Calibration, model: Network, images: Images, *, image_bands: BandNames | None = None
+) -> Outputs:
     """Run a copy of `model` that is aligned with new `images`, where rehearsal says that this gives smaller sets.
 
     Args:

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from coverset.core.errors import CoversetError
+from coverset.core.given import BandNames, Images
 from coverset.core.kinds import is_probability
 from coverset.data.sources import open_source
 from coverset.execution.inference import reader_for
@@ -139,7 +140,7 @@ def align(model: Model, images: Sequence[torch.Tensor], reference: Sequence[np.n
     return model.tuned(module, "statistics")
 
 
-def minimise_entropy(model: Network, images: Any, *, image_bands: Any = None) -> Model:
+def minimise_entropy(model: Network, images: Images, *, image_bands: BandNames | None = None) -> Model:
     """Make one pass of entropy minimisation over up to 1,024 images, on a copy of the model's norm layers.
 
     Args:

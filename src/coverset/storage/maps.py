@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import rasterio
 from rasterio.control import GroundControlPoint
+from rasterio.io import DatasetReader, DatasetWriter
 from rasterio.rpc import RPC
 from rasterio.windows import Window
 
@@ -32,7 +33,7 @@ _LAYOUT = {
 }
 
 
-def placement(raster: Any, stride: Sequence[int] = (1, 1)) -> dict[str, Any]:
+def placement(raster: DatasetReader, stride: Sequence[int] = (1, 1)) -> dict[str, Any]:
     """The georeferencing, as options of `rasterio.open`, of a map with one pixel for each `stride` of `raster`."""
     down, across = stride
     points, points_crs = raster.gcps
@@ -59,7 +60,7 @@ def placement(raster: Any, stride: Sequence[int] = (1, 1)) -> dict[str, Any]:
 class MapWriter:
     """An open map. It has a last band "certified" if `marks_cells`."""
 
-    raster: Any
+    raster: DatasetWriter
     marks_cells: bool
 
     def write(self, window: Window, places: np.ndarray, sets: PredictionSets) -> None:
@@ -97,7 +98,7 @@ class MapTags(NamedTuple):
     adapted: bool
 
 
-def read_tags(raster: Any) -> MapTags:
+def read_tags(raster: DatasetReader) -> MapTags:
     """The tags of an open map. Format 1 has no band but the classes', and records no test."""
     tags = raster.tags()
     if "coverset_format" not in tags:

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from coverset.core.classes import Classes
 from coverset.core.conform import as_outputs
 from coverset.core.errors import CoversetError, naming, refuse_unused
+from coverset.core.given import ClassNames
 from coverset.core.outputs import Outputs
 from coverset.core.paths import PathLike, existing_file
 from coverset.core.tables.columns import Table
@@ -21,7 +21,7 @@ from coverset.storage.sample_sheet import is_sample, sample_outputs
 def read_outputs(
     path: PathLike,
     *,
-    classes: Any = None,
+    classes: ClassNames | None = None,
     label_column: str | None = None,
     id_column: str | None = None,
     kind: str | None = None,
@@ -47,7 +47,7 @@ def read_outputs(
 def saved_outputs(
     path: Path,
     known: Classes | None,
-    classes: Any = None,
+    classes: ClassNames | None = None,
     *,
     label_column: str | None = None,
     id_column: str | None = None,
@@ -71,7 +71,11 @@ def saved_outputs(
 
 
 def _options(
-    known: Classes | None, classes: Any, label_column: str | None, id_column: str | None, kind: str | None
+    known: Classes | None,
+    classes: ClassNames | None,
+    label_column: str | None,
+    id_column: str | None,
+    kind: str | None,
 ) -> TableOptions:
     names = None if classes is None else Classes.of(classes)
     return TableOptions(classes=names, known=known, label_column=label_column, id_column=id_column, kind=kind)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from torch.nn import functional
 from coverset.certified.faults import Fault
 from coverset.certified.threat import Noise
 from coverset.core.errors import CoversetError, check_choice
+from coverset.core.given import Images
 from coverset.core.paths import PathLike
 from coverset.data.sources import open_source
 from coverset.models.architectures import SMALL
@@ -34,7 +34,7 @@ _MOST_SCORED_IMAGES = 2000
 
 
 def train(
-    images: Any,
+    images: Images,
     *,
     labels: ArrayLike | None = None,
     output: PathLike | None = None,

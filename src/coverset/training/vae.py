@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
 
 from coverset.core.errors import check_choice, check_positive
+from coverset.core.given import Images
 from coverset.core.paths import PathLike
 from coverset.data.sources import open_source
 from coverset.models.devices import choose_device
@@ -67,7 +67,7 @@ VAE_PRESETS = {
 
 
 def train_vae(
-    images: Any,
+    images: Images,
     *,
     output: PathLike | None = None,
     encoder: str = "resnet",

@@ -1,6 +1,7 @@
 """The calls behind `infer`, `calibrate` and `certify`: from a user's data to a saved file."""
 
 import itertools
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -16,6 +17,7 @@ from coverset.core.chance import at_chance, multilabel_at_chance
 from coverset.core.conform import as_outputs
 from coverset.core.errors import CoversetError, check_count, explaining_imports, naming, refuse_unused, warn
 from coverset.core.fitting import Recipe
+from coverset.core.given import By, Images, Labels, ModelOutputs
 from coverset.core.multilabel import MultiLabelCalibration, calibrate_multilabel
 from coverset.core.outputs import Outputs
 from coverset.core.paths import PathLike
@@ -72,7 +74,7 @@ class Fitted:
 
 @explaining_imports()
 def infer(
-    images: Any,
+    images: Images,
     *,
     model: ModelSource,
     output: PathLike,
@@ -119,16 +121,16 @@ def infer(
 
 @explaining_imports()
 def calibrate(
-    data: Any,
+    data: Images | ModelOutputs,
     *,
     output: PathLike | None = None,
     model: ModelSource | None = None,
     model_settings: ModelSettings | None = None,
     vae: ModelSource | None = None,
-    labels: Any = None,
+    labels: Labels | PathLike | None = None,
     alpha: float = 0.1,
     score: str | Score | ScoreFunction | None = None,
-    by: Any = None,
+    by: By | None = None,
     delta: float | None = None,
     weighted: bool = False,
     multilabel: bool = False,
@@ -165,7 +167,14 @@ def calibrate(
     """
     check_known(options, DataOptions)
     if multilabel:
-        unused = {"score": score, "by": by, "delta": delta, "weighted": weighted, "vae": vae, "noise": noise}
+        unused: dict[str, object] = {
+            "score": score,
+            "by": by,
+            "delta": delta,
+            "weighted": weighted,
+            "vae": vae,
+            "noise": noise,
+        }
         refuse_unused("with `multilabel=True`", **unused)
     recipe = Recipe(
         alpha=alpha,
@@ -180,7 +189,7 @@ def calibrate(
     rehearses = model is not None and rehearse != 0 and adaptable and find_spec("torch") is not None
     if not rehearses:
         refuse_unused("where nothing is rehearsed", rehearse=rehearse or None, adapt_model=adapt_model)
-    files = [data, labels]
+    files: list[object] = [data, labels]
 
     def check_output() -> None:
         check_destinations([(output, Kind.CALIBRATION)], lambda: _inputs(files, model, model_settings, vae))
@@ -216,7 +225,7 @@ def calibrate(
 
 @explaining_imports()
 def certify(
-    images: Any,
+    images: Images,
     *,
     model: ModelSource,
     threat: Threat,
@@ -224,7 +233,7 @@ def certify(
     model_settings: ModelSettings | None = None,
     sigma: Amount = None,
     alpha: float = 0.1,
-    by: Any = "auto",
+    by: By | None = "auto",
     method: str = "votes",
     draws: int | None = None,
     allow_empty: bool = False,
@@ -293,7 +302,7 @@ def _on_chance(allowed: bool) -> Callable[[str | None], None]:
     return warn if allowed else stop
 
 
-def _saved_outputs(data: Any, labels: Any, options: DataOptions, seed: int) -> Outputs:
+def _saved_outputs(data: Any, labels: Labels | PathLike | None, options: DataOptions, seed: int) -> Outputs:
     label_raster = as_path(labels)
     unused = {**given(options, ImageOptions), **({"nodata": None} if label_raster else {})}
     refuse_unused("on saved outputs", **unused)
@@ -307,7 +316,7 @@ def _saved_outputs(data: Any, labels: Any, options: DataOptions, seed: int) -> O
             f"{path or 'The data'} holds images, so name the model to run on them with `model=`. "
             "For a raster of probabilities, give `labels=`."
         )
-    if labels is None or label_raster:
+    if labels is None or isinstance(labels, str | os.PathLike):
         return outputs
     return replace(outputs, labels=outputs.true_classes(labels))
 

@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from coverset.certified.certificate import Certificate
 from coverset.certified.threat import Threat
 from coverset.core import comparison
 from coverset.core.errors import CoversetError, explaining_imports, naming
+from coverset.core.given import By, Images
 from coverset.core.paths import PathLike
 from coverset.storage.destinations import Kind, check_destinations
 from coverset.storage.outputs import read_outputs
@@ -62,7 +63,7 @@ def compare(
 
 @explaining_imports()
 def sweep(
-    images: Any,
+    images: Images,
     *,
     model: ModelSource,
     threat: Threat,
@@ -70,7 +71,7 @@ def sweep(
     radii: Sequence[float] | None = None,
     sigmas: Sequence[float] | None = None,
     alpha: float = 0.1,
-    by: Any = "class",
+    by: By | None = "class",
     draws: int | None = None,
     precision: str = "auto",
     device: str | None = None,
@@ -95,7 +96,7 @@ def sweep(
 @explaining_imports()
 def stress(
     calibration: Certificate | PathLike,
-    images: Any,
+    images: Images,
     *,
     steps: int = 10,
     copies: int = 4,

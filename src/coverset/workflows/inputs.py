@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from coverset.core.calibrated import Calibrated
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, refuse_unused
+from coverset.core.given import Images, Labels, ModelOutputs
 from coverset.core.outputs import Outputs
 from coverset.core.paths import PathLike
 from coverset.data.sources import Source, open_source
@@ -71,11 +72,22 @@ def files_of(data: object) -> Iterator[PathLike]:
             yield from raster_files(path)
 
 
-def open_images(images: Any, options: DataOptions, labels: Any = None) -> Source:
+def own_labels(labels: Labels | PathLike | None) -> Labels | None:
+    """Labels that are given one by one. A path is for a raster of labels alone."""
+    if isinstance(labels, str | os.PathLike):
+        raise CoversetError(
+            "`labels=` names the raster of labels for a raster of probabilities, which this is not."
+        )
+    return labels
+
+
+def open_images(
+    images: Images | ModelOutputs, options: DataOptions, labels: Labels | PathLike | None = None
+) -> Source:
     refuse_unused("on images", kind=options.get("kind"), classes=options.get("classes"))
     return open_source(
-        images,
-        labels,
+        cast(Images, images),  # it refuses outputs
+        own_labels(labels),
         label_column=options.get("label_column"),
         id_column=options.get("id_column"),
         **given(options, ImageOptions),
@@ -98,7 +110,11 @@ def open_outputs(
 
 
 def open_data(
-    data: Any, calibration: Calibrated, options: PredictOptions, has_model: bool, as_map: bool = False
+    data: Images | ModelOutputs,
+    calibration: Calibrated,
+    options: PredictOptions,
+    has_model: bool,
+    as_map: bool = False,
 ) -> OpenedData:
     """`has_model` says that images can be run. With `as_map`, even a small raster is cut into windows."""
     path = as_path(data)
@@ -109,10 +125,7 @@ def open_data(
         return _open_raster(path, calibration, options, has_model, as_map)
     if as_map:
         raise CoversetError(f"A map is made of one GeoTIFF or VRT, and {path} is neither. Write a .csv.")
-    if as_path(labels):
-        raise CoversetError(
-            f"`labels=` is the raster of labels for a raster of probabilities, which {path} is not."
-        )
+    labels = own_labels(labels)
     outputs = open_outputs(path, options, None, calibration.classes)
     return open_images(path, options, labels) if outputs is None else BareOutputs(outputs, path)
 

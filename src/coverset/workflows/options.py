@@ -1,12 +1,14 @@
 """The keywords that several workflows share. Each has the name and meaning of a command's option."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict, TypeVar, cast
+from typing import TypedDict, TypeVar, cast
 
 from numpy.typing import ArrayLike
 
 from coverset.core.adaptation import Adapter, AdapterFunction
 from coverset.core.errors import CoversetError, listing
+from coverset.core.given import Labels
+from coverset.core.paths import PathLike
 
 
 class ImageOptions(TypedDict, total=False):
@@ -59,7 +61,7 @@ class PredictOptions(DataOptions, total=False):
 
     adapt: str | Adapter | AdapterFunction | None
     adapt_model: bool
-    labels: Any
+    labels: Labels | PathLike | None
     groups: ArrayLike | None
     weights: ArrayLike | None
     ids: ArrayLike | None

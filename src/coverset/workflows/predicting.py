@@ -14,6 +14,7 @@ from coverset.core import metrics
 from coverset.core.calibration import Calibration
 from coverset.core.errors import CoversetError, refuse_unused
 from coverset.core.exclusions import calibration_rows
+from coverset.core.given import Images, ModelOutputs
 from coverset.core.guarantee import Guarantee
 from coverset.core.p_values import PValues
 from coverset.core.paths import PathLike
@@ -82,7 +83,7 @@ class _Files(NamedTuple):
 
 def predict(
     calibration: AnyCalibration | PathLike,
-    data: Any,
+    data: Images | ModelOutputs,
     *,
     output: PathLike | None = None,
     alpha: float | Sequence[float] | None = None,
@@ -157,7 +158,7 @@ def predict(
 
 def evaluate(
     calibration: AnyCalibration | PathLike,
-    data: Any,
+    data: Images | ModelOutputs,
     *,
     alpha: float | None = None,
     report: PathLike | None = None,
@@ -195,7 +196,7 @@ def evaluate(
 
 def monitor(
     calibration: AnyCalibration | PathLike,
-    data: Any,
+    data: Images | ModelOutputs,
     *,
     state: PathLike,
     false_alarm_rate: float | None = None,
@@ -234,7 +235,7 @@ def journal_for(output: PathLike | None) -> AbstractContextManager[Journal | Non
 def p_values_of(results: Sequence[PredictionSets]) -> PValues:
     """One table of p-values that agrees with the sets at each alpha, however those were moved."""
     first = results[0]
-    assert isinstance(first.calibration, Calibration)
+    assert isinstance(first.calibration, Calibration) and first.outputs is not None
     groups = first.groups if first.calibration.partition.groups is not None else None
     found = first.calibration.p_values(first.outputs, groups=groups)
     for sets in results:

@@ -15,6 +15,7 @@ from coverset.core.adaptation import Adapter
 from coverset.core.calibration import Calibration
 from coverset.core.conform import as_outputs
 from coverset.core.errors import CoversetError, explaining_imports, naming, refuse_unused
+from coverset.core.given import Images, Labels, ModelOutputs
 from coverset.core.inputs import as_names, as_weights
 from coverset.core.multilabel import MultiLabelCalibration
 from coverset.core.outputs import Outputs
@@ -34,7 +35,7 @@ from coverset.shift.detection import shift_of
 from coverset.shift.model_adapter import ModelAdapter
 from coverset.storage.archive import load
 from coverset.workflows.choices import choose_adapter, refuse_unused_options
-from coverset.workflows.inputs import OpenedData, PixelRaster, open_data
+from coverset.workflows.inputs import OpenedData, PixelRaster, open_data, own_labels
 from coverset.workflows.networks import ModelSource, engine_of, network_files, own_score
 from coverset.workflows.options import PredictOptions, check_known, given
 
@@ -104,7 +105,7 @@ class Predictor:
 
     @explaining_imports()
     def predict(
-        self, data: Any, *, alpha: float | None = None, **options: Unpack[PredictOptions]
+        self, data: Images | ModelOutputs, *, alpha: float | None = None, **options: Unpack[PredictOptions]
     ) -> PredictionSets:
         """Sets for new data, tested for a shift and, by default, widened if there is one.
 
@@ -124,7 +125,7 @@ class Predictor:
         (sets,) = self.sets_of(self.open(data, options), [] if alpha is None else [alpha], options)
         return sets
 
-    def open(self, data: Any, options: PredictOptions, as_map: bool = False) -> OpenedData:
+    def open(self, data: Images | ModelOutputs, options: PredictOptions, as_map: bool = False) -> OpenedData:
         """Find out what `data` is, and refuse the options that do not apply to it. No model runs."""
         check_known(options, PredictOptions)
         has_model = bool(self.calibration.model or self._sources["classifier"])
@@ -184,7 +185,7 @@ class Predictor:
             with naming(opened.path):
                 return plain.accept(opened.values)
         outputs = plain.accept(_described(opened.values, options))
-        labels = options.get("labels")
+        labels = own_labels(options.get("labels"))
         return outputs if labels is None else replace(outputs, labels=_encoded(plain, outputs, labels))
 
     def check_labelled(self, opened: OpenedData) -> None:
@@ -289,7 +290,9 @@ def _described(values: Any, options: PredictOptions) -> Any:
     return replace(as_outputs(values), kind=options["kind"]) if "kind" in options else values
 
 
-def _encoded(calibration: Calibration | MultiLabelCalibration, outputs: Outputs, labels: Any) -> np.ndarray:
+def _encoded(
+    calibration: Calibration | MultiLabelCalibration, outputs: Outputs, labels: Labels
+) -> np.ndarray:
     classes = calibration.classes if calibration.classes.named else outputs.classes
     encode = classes.encode_many if calibration.guarantee.multilabel else classes.encode
     return encode(labels, len(outputs))
