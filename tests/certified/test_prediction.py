@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 from affine import Affine
-from helpers import tiles
+from helpers import COLOURS, tiles
 from image_files import write_raster
 from known_faults import MODEL, OFFSET, TILE_MODEL
+from small_models import nearest_colour
 
 import coverset as cs
 
@@ -54,3 +55,11 @@ def test_another_resolution_is_refused(tmp_path):
     coarse = write_raster(tmp_path / "coarse.tif", images[0], transform=Affine(30, 0, 5e5, 0, -30, 5e6))
     with pytest.raises(cs.CoversetError, match="30 m, but the calibration images had 10 m"):
         certificate.predict(TILE_MODEL, [coarse])
+
+
+def test_the_guarantee_names_the_units_of_the_radius():
+    images, labels = tiles(90, side=4)
+    model = cs.Model(nearest_colour(), classes=list(COLOURS), bands="rgb", scale=2550, offset=-1000)
+    counts = images * np.uint16(10) + np.uint16(1000)
+    certificate = cs.certify(model, counts, OFFSET, labels=labels, sigma=0.15, seed=0)
+    assert "where a value is (stored -1000) / 2550" in str(certificate.guarantee)

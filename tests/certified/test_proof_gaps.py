@@ -43,17 +43,18 @@ def test_only_a_threatened_region_counts():
 
 
 @pytest.mark.filterwarnings("ignore:.*nodata")
-def test_a_fault_that_makes_nodata_loses_the_certificate(tmp_path):
+@pytest.mark.parametrize("band", [0, 2], ids=["threatened", "another"])
+def test_a_fault_that_makes_nodata_loses_the_certificate(tmp_path, band):
     images, labels = tiles(90, side=4)
     certificate = certificate_for(OFFSET, images / np.float32(255), labels)
     new = tiles(2, seed=1, side=4)[0].clip(1, 254) / np.float32(255)
-    new[0, 0, 0] = -0.05
+    new[0, band, 0] = -0.05
     paths = [
         write_raster(tmp_path / f"{number}.tif", image, nodata=-0.05) for number, image in enumerate(new)
     ]
     sets = certificate.predict(TILE_MODEL, paths)
     assert sets.guarantees.tolist() == ["estimated", "certified"]
-    assert "a threatened band holds nodata" in next(sets.records()).note
+    assert "the image holds nodata" in next(sets.records()).note
 
 
 @pytest.mark.filterwarnings("ignore:These images have moved")

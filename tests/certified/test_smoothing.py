@@ -56,6 +56,7 @@ def test_matched_noise_is_clipped_and_rounded_as_the_images_are():
     assert cs.infer(model, bright / np.float32(255), noise=noise, seed=0).logits.max() > 1.3
 
 
+@pytest.mark.filterwarnings("ignore:.*too large for useful sets", "ignore:These images have moved")
 def test_one_seed_gives_each_call_its_own_noise():
     images, labels = sample(400, np.random.default_rng(0))
     threat = cs.Threat(kind="offset", bands=["nir"], radius=0.2)

@@ -121,6 +121,19 @@ def test_a_raster_behind_a_vrt_is_never_replaced(cli):
     assert "also an input" in cli("predict", "a.cal", "p.vrt", "-o", "p.tif", status=2).err
 
 
+def test_a_replaced_map_loses_the_overviews_of_the_old_one(tmp_path):
+    logits, labels = classified(400, 3)
+    calibration = cs.calibrate(softmax(logits), labels)
+    raster = write_raster(tmp_path / "p.tif", softmax(logits).T.reshape(3, 20, 20).copy())
+    cs.map_pixels(calibration.with_alpha(0.5), raster, tmp_path / "map.tif")
+    with rasterio.Env(TIFF_USE_OVR=True), rasterio.open(tmp_path / "map.tif", "r+") as old:
+        old.build_overviews([2])
+    assert (tmp_path / "map.tif.ovr").exists()
+    cs.map_pixels(calibration.with_alpha(0.01), raster, tmp_path / "map.tif")
+    with rasterio.open(tmp_path / "map.tif") as new:
+        assert new.read(1, out_shape=(10, 10)).mean() > 2
+
+
 def test_a_scene_is_never_scored_as_outputs(cli, tmp_path):
     folder = write_folder(tmp_path / "tiles", *tiles(120))
     cli("calibrate", folder, "--model", FACTORY, "--rehearse", "0", "-o", "a.cal")

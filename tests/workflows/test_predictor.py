@@ -11,6 +11,7 @@ from helpers import classified, softmax, tiles
 from image_files import write_folder, write_raster
 from PIL import Image
 from shifted import world
+from small_models import tile_model
 
 import coverset as cs
 
@@ -145,3 +146,47 @@ def test_the_p_values_beside_adapted_sets_agree_with_them(cli):
     sets = cs.Predictor("a.cal").predict("new.out")
     assert sets.adapted
     assert np.array_equal(np.loadtxt("p.csv", delimiter=",", skiprows=1)[:, 3:] > 0.1, sets.mask)
+
+
+def write_reversed(folder, seed, names=None):
+    """Float tiles with their bands in the order blue, green, red."""
+    images, labels = tiles(60, seed)
+    for number, (image, label) in enumerate(zip(images, labels, strict=True)):
+        write_raster(Path(folder, label, f"{number}.tif"), image[::-1] / np.float32(255), names)
+    return folder
+
+
+def test_a_calibration_keeps_the_names_that_its_bands_were_given(tmp_path):
+    model = tile_model()
+    old = write_reversed(tmp_path / "old", 0)
+    new = write_reversed(tmp_path / "new", 1)
+    calibration = cs.calibrate(cs.infer(model, old, image_bands="blue,green,red"))
+    cs.save(calibration, tmp_path / "a.cal")
+    predictor = cs.Predictor(tmp_path / "a.cal", model=model)
+    assert np.array_equal(
+        predictor.predict(new).outputs.logits, cs.infer(model, new, image_bands="blue,green,red").logits
+    )
+    photo = write_folder(tmp_path / "photos", *tiles(3, 2)) / "Sand/2.png"
+    assert predictor.predict(photo)[0] == ["Sand"]
+    with pytest.raises(cs.CoversetError, match="do not say which band is which"):
+        calibration.predict(cs.infer(model, new))
+
+
+def test_unnamed_bands_are_refused_if_the_calibrations_files_had_another_order(tmp_path):
+    model = tile_model()
+    calibration = cs.calibrate(cs.infer(model, write_reversed(tmp_path / "old", 0, ["blue", "green", "red"])))
+    with pytest.raises(cs.CoversetError, match="files had blue, green, red"):
+        cs.Predictor(calibration, model=model).predict(write_reversed(tmp_path / "new", 1))
+
+
+@pytest.mark.filterwarnings("ignore:.*nodata")
+def test_one_upload_with_a_dead_band_is_not_exact():
+    images, labels = tiles(300)
+    model = tile_model()
+    predictor = cs.Predictor(
+        cs.calibrate(cs.infer(model, images / np.float32(255), labels=labels)), model=model
+    )
+    upload = tiles(1, seed=1)[0] / np.float32(255)
+    upload[0, 2, :8] = np.nan
+    sets = predictor.predict(upload)
+    assert sets.guarantee.kind == "estimated" and "share of nodata" in sets.shift.moved

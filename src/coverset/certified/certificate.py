@@ -128,9 +128,22 @@ class Certificate:
         return self.threat.rho(self.noise, len(self.threatened), self.classes)
 
     @property
+    def _units(self) -> str:
+        steps = self.model.preprocessing
+        record = self.image_record
+        if record and record.tags == "applied":
+            return "in the values that the files' scale and offset tags give"
+        if record and record.depth == "8-bit":
+            return "in values from 0 to 1"
+        if (steps.scale, steps.offset) == (1, 0):
+            return "in the images' own units"
+        stored = f"(stored {steps.offset:+g})" if steps.offset else "stored"
+        return f"where a value is {stored} / {steps.scale:g}"
+
+    @property
     def guarantee(self) -> Guarantee:
         assumes = (
-            f"It allows for {self.threat}, in the values as they are stored. This assumes that, but for such a "
+            f"It allows for {self.threat}, {self._units}. This assumes that, but for such a "
             "fault, new images are drawn in the same way as the calibration images, and that the fault does not "
             f"depend on the test noise. {self.threat.formula.caveat}"
         ).strip()

@@ -1,7 +1,8 @@
 """Test whether new images have changed more than a certificate's threat allows.
 
 Each image's band statistics are moved as far towards the calibration's as an allowed fault could have moved
-them. Too many that still lie beyond a quantile of the calibration's are an alarm.
+them. Too many that still lie beyond a quantile of the calibration's are an alarm. The differences between
+neighbouring bands are tested too: scenes vary far more in brightness than in colour.
 """
 
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from coverset.shift.signals import band_signal_names
 # The shares of the calibration images beyond each quantile. 0 stands for the most extreme image.
 _TAILS = (0.5, 0.1, 0.0)
 _FEWEST_OF_A_CLASS = 5
+_FEW_IMAGES = 8
 _MOST_TESTED = 20_000
 # Rounding may move a statistic by this share of its band's contrast.
 _ROUNDING = 0.02
@@ -51,14 +53,16 @@ def excess_shift(
     low, high = _clean_range(certificate, statistics[rows], sizes[rows], known)
     # A statistic that is too low is one whose negative is too high.
     new = np.where(testable[rows, None], np.hstack([low, -high]), -np.inf)
-    old = known.reshape(len(known), -1)
-    old = np.hstack([old, -old])
+    old = np.hstack([_with_colours(known), -_with_colours(known)])
 
     evidence = _evidence([old], new, np.ones((len(new), 1), dtype=bool), 0.0)
+    few = len(new) <= _FEW_IMAGES or evidence.least_possible > FALSE_ALARM_RATE
+    if few:
+        evidence = _evidence_of_the_farthest(old, new)
     if evidence.least_possible > FALSE_ALARM_RATE:
         return Shift(Verdict.TOO_FEW_IMAGES, images=len(new))
     verdict = Verdict.BEYOND_THREAT if evidence.p_values.min() <= FALSE_ALARM_RATE else Verdict.NO_SHIFT
-    if verdict is Verdict.BEYOND_THREAT and certificate.plain.partition.by_class:
+    if verdict is Verdict.BEYOND_THREAT and certificate.plain.partition.by_class and not few:
         labels = certificate.plain.labels[complete]
         if not _beyond_any_class_mix(old, labels, new, mask[rows], certificate.alpha):
             verdict = Verdict.CLASS_MIX
@@ -74,7 +78,7 @@ def excess_shift(
 def _clean_range(
     certificate: Certificate, statistics: np.ndarray, sizes: np.ndarray, known: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The least and the most (n, bands * 3) that each statistic can have been before the fault."""
+    """The least and the most (n, statistics) that each statistic can have been before the fault."""
     threat = certificate.threat
     bands = certificate.threatened
     radii = certificate.radii.max(axis=0)[:, None]
@@ -90,7 +94,18 @@ def _clean_range(
     low[grey] = low[grey].min(axis=1, keepdims=True)
     high[grey] = high[grey].max(axis=1, keepdims=True)
     slack = _ROUNDING * np.median(known[:, :, 1:2], axis=0) + 1e-6 * np.abs(known).max(axis=0)
-    return (low - slack).reshape(len(low), -1), (high + slack).reshape(len(high), -1)
+    least = _with_colours(low - slack, high + slack)
+    most = _with_colours(high + slack, low - slack)
+    colours = slice(statistics[0].size, None)
+    least[grey, colours] = 0  # whatever its fault, a grey image stays grey
+    most[grey, colours] = 0
+    return least, most
+
+
+def _with_colours(statistics: np.ndarray, opposite: np.ndarray | None = None) -> np.ndarray:
+    """The statistics in a row, and then each band's mean less the next one's. A bound takes the `opposite` bound's."""
+    opposite = statistics if opposite is None else opposite
+    return np.hstack([statistics.reshape(len(statistics), -1), statistics[:, :-1, 0] - opposite[:, 1:, 0]])
 
 
 def _beyond_any_class_mix(
@@ -100,8 +115,25 @@ def _beyond_any_class_mix(
     classes = np.flatnonzero(np.bincount(labels) >= _FEWEST_OF_A_CLASS)
     if not classes.size:
         return False
-    evidence = _evidence([old[labels == each] for each in classes], new, mask[:, classes], alpha)
-    return bool(evidence.p_values.min() <= FALSE_ALARM_RATE)
+    references = [old[labels == each] for each in classes]
+    in_set = _evidence(references, new, mask[:, classes], alpha)
+    # Against every class there is no miss to allow for, so a minority of faulty images shows.
+    in_any = _evidence(references, new, np.ones((len(new), len(classes)), dtype=bool), 0.0)
+    return bool(2 * min(in_set.p_values.min(), in_any.p_values.min()) <= FALSE_ALARM_RATE)
+
+
+def _evidence_of_the_farthest(old: np.ndarray, new: np.ndarray) -> _Evidence:
+    """A few images cannot pay for a test of each statistic. So each is judged by its farthest one alone."""
+    from scipy.stats import betabinom
+
+    median, high = np.quantile(old, [0.5, 0.9], axis=0)
+    spread = np.where(high > median, high - median, np.inf)
+    limit = ((old - median) / spread).max()
+    with np.errstate(invalid="ignore"):
+        beyond = (new - median) / spread > limit
+    law = betabinom(len(new), 1, len(old))
+    p_value = law.sf(beyond.any(axis=1).sum() - 1)
+    return _Evidence(np.where(beyond.any(axis=0), p_value, 1.0), float(law.pmf(len(new))))
 
 
 def _evidence(
@@ -137,10 +169,12 @@ def _moved(
 ) -> dict[str, float]:
     """The statistics that raised the alarm, with their change in spreads of the calibration's."""
     names = band_signal_names(certificate.model, certificate.band_count)
+    names += [f"{name.replace('brightness', 'colour')} against the next" for name in names[:-3:3]]
+    known = _with_colours(known)
     spread = known.std(axis=0)
     complete = statistics[~np.isnan(statistics).any(axis=(1, 2))]
     alarms = np.flatnonzero(p_values.reshape(2, -1).min(axis=0) <= FALSE_ALARM_RATE)
     if not (alarms.size and len(complete)):
         return {}
-    change = ((complete.mean(axis=0) - known.mean(axis=0)) / np.where(spread > 0, spread, 1)).ravel()
+    change = (_with_colours(complete).mean(axis=0) - known.mean(axis=0)) / np.where(spread > 0, spread, 1)
     return {names[place]: float(change[place]) for place in sorted(alarms, key=lambda i: -abs(change[i]))}

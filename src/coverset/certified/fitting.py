@@ -187,6 +187,9 @@ def _warn_if_useless(
     if found:
         sigma = ", ".join(map(rounded, np.atleast_1d(found.sigma)))
         advice = f"A radius of {rounded(found.threat.largest)} with sigma {sigma} would give about {found.size:.1f}."
+    values = certificate.image_record and certificate.image_record.value_range
+    if values and certificate.threat.largest > values[1] - values[0]:
+        advice += f" Check its units: in the model's, these images hold {values[0]:.3g} to {values[1]:.3g}."
     warn(
         f"The radius {rounded(certificate.threat.largest)} is too large for useful sets: they hold about "
         f"{size:.1f} of {len(certificate.classes)} classes. {advice} Training the model with this noise helps too."

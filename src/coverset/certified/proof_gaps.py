@@ -27,7 +27,7 @@ class Gap(IntEnum):
 
 
 _REASONS = {
-    Gap.NODATA: "a threatened band holds nodata",
+    Gap.NODATA: "the image holds nodata",
     Gap.SATURATED: "a threatened band is saturated",
     Gap.OTHER_SIZE: "no calibration image had this size",
 }
@@ -36,25 +36,29 @@ _REASONS = {
 def gaps_of(certificate: Certificate, images: list[Loaded]) -> np.ndarray:
     """The `Gap` of each image."""
     bands = certificate.threatened
-    gaps = [
-        _gap_in_values(certificate.threat, bands, image.values, image.encoding)
-        if certificate.tile_sizes.include(image.size)
-        else Gap.OTHER_SIZE
-        for image in images
-    ]
-    return np.array(gaps, dtype=np.int8)
+
+    def gap_of(image: Loaded) -> Gap:
+        if not certificate.tile_sizes.include(image.size):
+            return Gap.OTHER_SIZE
+        if image.nodata:  # in another band too: a dead band is a fault that the threat does not name
+            return Gap.NODATA
+        return (
+            Gap.SATURATED
+            if _is_saturated(certificate.threat, bands, image.values, image.encoding)
+            else Gap.NONE
+        )
+
+    return np.array([gap_of(image) for image in images], dtype=np.int8)
 
 
-def _gap_in_values(threat: Threat, bands: list[int], values: np.ndarray, encoding: Encoding) -> Gap:
+def _is_saturated(threat: Threat, bands: list[int], values: np.ndarray, encoding: Encoding) -> bool:
     kind = threat.formula
     if values.dtype == np.uint8 and not kind.spoilt_by_clipping(np.array([0.0, 1.0])).any():
-        return Gap.NONE
+        return False
     reached = values[:, *threat.window(*values.shape[1:])]
     ends = in_own_units(np.stack([reached.min(axis=(1, 2)), reached.max(axis=(1, 2))], axis=1))
-    if np.isnan(ends[bands]).any():
-        return Gap.NODATA
     spoilt = encoding.saturated(ends) & kind.spoilt_by_clipping(ends)
-    return Gap.SATURATED if spoilt[bands].any() else Gap.NONE
+    return bool(spoilt[bands].any())
 
 
 def with_gaps(sets: PredictionSets, gaps: np.ndarray) -> PredictionSets:

@@ -28,6 +28,8 @@ class ImageRecord:
         tiled: whether most of them have about that size.
         resolution: the finest and the coarsest side of a pixel on the ground, in metres.
         bands: the names of their bands, in the order in which the model got them. A blank has no name.
+        file_bands: the names that the files gave all their bands, in the files' order, if they agree.
+        named_as: the names that those bands were given with `image_bands=`.
         depth: how their values were stored.
         scale_given: whether the files' tags or the caller said what to divide these very images by.
         tags: what became of their scale and offset tags. Files of format 1 do not say, and never applied any.
@@ -38,6 +40,8 @@ class ImageRecord:
     tiled: bool = False
     resolution: tuple[float, float] | None = None
     bands: tuple[str, ...] | None = None
+    file_bands: tuple[str, ...] | None = None
+    named_as: tuple[str, ...] | None = None
     depth: Depth | None = None
     scale_given: bool = False
     tags: TagUse | None = None
@@ -54,10 +58,23 @@ class ImageRecord:
             check_same_units(self.value_range, new.value_range, "the calibration images held")
         self._check_depth(new)
         self._check_bands(new)
+        self.check_layout(new.file_bands, new.named_as)
         if new.resolution:
             self.check_resolution(*new.resolution)
         if new.resolution and new.size:
             self.check_size(new.size)
+
+    def check_layout(self, file_bands: tuple[str, ...] | None, named_as: tuple[str, ...] | None) -> None:
+        """Refuse to take bands by position if the calibration's files had them in another order."""
+        layout = self.named_as or self.file_bands
+        if named_as or not (file_bands and layout and self.bands) or len(file_bands) != len(layout):
+            return
+        by_position = file_bands == self.file_bands if self.named_as else not any(file_bands)
+        if by_position and not in_same_order(self.bands, layout):
+            raise CoversetError(
+                f"The images do not say which band is which. The calibration's files had {band_listing(layout)}, "
+                f"and the model takes {band_listing(self.bands)}. Give their order as `image_bands=`."
+            )
 
     def check_resolution(self, *resolutions: float) -> None:
         if self.resolution is None:
@@ -79,7 +96,7 @@ class ImageRecord:
         if self.size and not self.takes_size(size):
             raise CoversetError(
                 f"The tiles are {size[0]} x {size[1]} pixels, but the calibration's were {self.size[0]} x "
-                f"{self.size[1]}. Cut them to that size, read a larger raster as a scene with that `window=`, "
+                f"{self.size[1]}. Cut them to that size, which for a scene is `window={self.size[0]}`, "
                 "or calibrate on tiles of this size."
             )
 

@@ -13,12 +13,13 @@ from coverset.data.pictures import Picture
 class Selection(NamedTuple):
     """The `places` of the chosen bands in the picture, and their `names`, with a blank for one that has none.
 
-    `grey` says that the file's one band is repeated.
+    `grey` says that the file's one band is repeated. `given` are the user's names for all the picture's bands.
     """
 
     places: tuple[int, ...]
     names: tuple[str, ...]
     grey: bool = False
+    given: tuple[str, ...] = ()
 
     def of(self, bands: np.ndarray) -> np.ndarray:
         """The chosen bands. If those are all, in order, no copy is made."""
@@ -55,7 +56,9 @@ def select_bands(
             "If those are there under other names, give the image's bands in order as `image_bands=`."
         )
     known = tuple(name or own.names[place] for name, place in zip(names, places, strict=True))
-    return Selection(tuple(own.places[place] for place in places), known, own.grey and len(places) > 1)
+    return Selection(
+        tuple(own.places[place] for place in places), known, own.grey and len(places) > 1, own.given
+    )
 
 
 def _as_shown(picture: Picture, names: tuple[str, ...] | None, count: int | None) -> Selection:
@@ -80,7 +83,7 @@ def _is_colourless(pixels: np.ndarray) -> bool:
 def _as_given(picture: Picture, given: tuple[str, ...]) -> Selection:
     count = len(picture.pixels)
     if picture.grey and len(given) == 1:
-        return Selection((0,), given)
+        return Selection((0,), given, given=given)
     if len(given) != count:
         raise CoversetError(f"it has {count} bands, but `image_bands=` names {len(given)}.")
     if picture.described and _is_reordering(given, picture.names):
@@ -88,7 +91,7 @@ def _as_given(picture: Picture, given: tuple[str, ...]) -> Selection:
             f"it describes its bands as {band_listing(picture.names)}, but `image_bands=` has them in another "
             "order. Leave that out, or correct the file's descriptions."
         )
-    return Selection(tuple(range(count)), given, picture.grey)
+    return Selection(tuple(range(count)), given, picture.grey, given)
 
 
 @lru_cache(maxsize=64)
@@ -98,6 +101,11 @@ def _is_reordering(given: tuple[str, ...], described: tuple[str, ...]) -> bool:
 
 
 def _other_count(found: int, count: int | None, names: tuple[str, ...] | None) -> CoversetError:
+    if count and found < count:
+        named = f" ({band_listing(names)})" if names and all(names) else ""
+        return CoversetError(
+            f"it has {found} bands, but the model takes {count}{named}. Stack them in one file."
+        )
     if names and all(names):
         return CoversetError(
             f"it has {found} bands, but the model takes {count} ({band_listing(names)}). "

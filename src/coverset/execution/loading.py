@@ -102,7 +102,14 @@ class Loader:
             encoding=conversion.encoding,
             grey=selection.grey,
             facts=facts,
-            storage=Storage(selection.names, conversion.depth, conversion.tags, conversion.scale_given),
+            storage=Storage(
+                selection.names,
+                conversion.depth,
+                conversion.tags,
+                conversion.scale_given,
+                picture.names,
+                selection.given,
+            ),
         )
 
     def _conversion(self, picture: Picture, selection: Selection) -> Conversion:

@@ -124,6 +124,8 @@ class Reader:
             picture = self.source.read(index, self._wanted)
             image = self._loader.load(index, picture, self._select(picture))
             check_one_fits(self._steps, image)
+            if self._expected:
+                self._expected.check_layout(picture.names, image.storage.named_as)
             if self._expected and picture.resolution:
                 self._expected.check_resolution(picture.resolution)
         except CoversetError as error:
@@ -136,7 +138,12 @@ class Reader:
         count = len(names) if names else self._steps.band_count
         if count is None and picture.photo:
             count = self._likely_bands
-        return select_bands(picture, names, count, self._given_bands)
+        given = self._given_bands
+        if given is None and self._expected and picture.names == self._expected.file_bands:
+            given = (
+                self._expected.named_as
+            )  # files like the calibration's keep the names that those were given
+        return select_bands(picture, names, count, given)
 
     def _check_early(self, first: Loaded) -> None:
         """Refuse now what `finish` would refuse after the long work. One image alone may be an odd one."""

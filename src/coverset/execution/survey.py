@@ -45,6 +45,8 @@ class Storage(NamedTuple):
     depth: Depth
     tags: TagUse
     scale_given: bool
+    file_bands: tuple[str, ...]
+    named_as: tuple[str, ...]
 
 
 _FACTS = list(zip(Facts._fields, ("f8", "f8", "i4", "i4", "f4", "?"), strict=True))
@@ -77,8 +79,10 @@ class Survey:
 
     def restore(self, chunk: Sequence[int], notes: dict[str, Any]) -> None:
         self._rows[list(chunk)] = list(map(tuple, notes["rows"]))
-        for (bands, *others), index in notes["examples"]:
-            self._add_storage(Storage(tuple(bands), *others), index)
+        for fields, index in notes["examples"]:
+            self._add_storage(
+                Storage._make(tuple(each) if isinstance(each, list) else each for each in fields), index
+            )
 
     @property
     def _seen(self) -> np.ndarray:
@@ -110,12 +114,16 @@ class Survey:
         depths = {storage.depth for storage in storages}
         tags = {storage.tags for storage in storages}
         bands = min((storage.bands for storage in storages), key=lambda names: names.count(""))
+        layouts = {(storage.file_bands, storage.named_as) for storage in storages}
+        file_bands, named_as = layouts.pop() if len(layouts) == 1 else (None, None)
         return ImageRecord(
             value_range=self.value_range,
             size=size,
             tiled=2 * sum(count for other, count in sizes.items() if is_about(other, size)) > len(seen),
             resolution=(float(resolutions.min()), float(resolutions.max())) if len(resolutions) else None,
             bands=bands if any(bands) else None,
+            file_bands=file_bands,
+            named_as=named_as or None,
             depth=min(depths),  # floats come last, as they may stand beside either of the others
             scale_given=all(storage.scale_given for storage in storages),
             tags=min(tags),  # "none" comes last

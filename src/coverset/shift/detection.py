@@ -76,7 +76,8 @@ def detect(calibration: Calibrated, shared: SharedSignals) -> Shift:
     table = np.column_stack([statistic.values for statistic in statistics])
     # Quantiles scale each column. Unlike a standard deviation, they are not swamped by the true assignment.
     median, high = np.quantile(table, [0.5, 0.9], axis=0)
-    table = (table - median) / np.where(high > median, high - median, np.inf)
+    spread = np.where(high > median, high - median, table.std(axis=0))  # a rare event moves no quantile
+    table = (table - median) / np.where(spread > 0, spread, np.inf)
     p_values = (table.max(axis=1)[:, None] >= table[0]).mean(axis=0)
     farthest_first = [statistics[i] for i in np.argsort(-table[0]) if p_values[i] <= FALSE_ALARM_RATE]
     return Shift(

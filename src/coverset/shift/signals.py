@@ -10,7 +10,7 @@ from coverset.core.provenance import ModelRecord
 from coverset.core.signals import Signals
 
 BAND_STATISTICS = ("brightness", "contrast", "detail")
-_COMPARED = ("top", "top_neg_log_prob", "embedding", "reconstruction", "bands")
+_COMPARED = ("top", "top_neg_log_prob", "embedding", "reconstruction", "bands", "nodata")
 
 
 class SharedSignals(NamedTuple):
@@ -42,6 +42,8 @@ def scalar_signals(signals: Signals, model: ModelRecord | None) -> dict[str, np.
         found["confidence"] = np.exp(-signals.top_neg_log_prob.astype(np.float64))
     if signals.reconstruction is not None:
         found["reconstruction loss"] = signals.reconstruction
+    if signals.nodata is not None and signals.nodata.any():
+        found["share of nodata"] = signals.nodata
     if signals.bands is not None:
         names = band_signal_names(model, signals.bands.shape[1])
         found |= zip(names, signals.bands.reshape(len(signals.bands), len(names)).T, strict=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,6 +136,9 @@ def creating_map(
         with open_scene(partial) as written:
             for band in written.indexes:
                 written.checksum(band)
+    # A GIS would show the overviews and statistics of the map that was replaced.
+    for suffix in (".ovr", ".aux.xml", ".msk"):
+        Path(f"{Path(path).expanduser()}{suffix}").unlink(missing_ok=True)
 
 
 def cells_of(sets: PredictionSets, scene: Scene) -> np.ndarray:

@@ -69,7 +69,9 @@ LAYOUTS = {
         Adaptation, "method thresholds offset weights own_weight scale changes_sets shift batch figures"
     ),
     "Assumption": Layout(Assumption, "text estimated"),
-    "ImageRecord": Layout(ImageRecord, "value_range size tiled resolution bands depth scale_given tags"),
+    "ImageRecord": Layout(
+        ImageRecord, "value_range size tiled resolution bands file_bands named_as depth scale_given tags"
+    ),
     "ModelRecord": Layout(ModelRecord, "fingerprint source precision preprocessing settings tuned_by"),
     "Noise": Layout(Noise, "kind bands region sigma estimated"),
     "Partition": Layout(Partition, "classes by_class groups clusters"),
