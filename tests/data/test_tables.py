@@ -3,6 +3,7 @@ import csv
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import classified
 
 import coverset as cs
 from coverset.core.classes import Classes
@@ -190,3 +191,18 @@ def test_labels_for_a_stream(tmp_path):
     (tmp_path / "l.csv").write_text("id,label\n1,a|b\n")
     with pytest.raises(cs.CoversetError, match="l.csv: Some images have several labels"):
         read_labels(tmp_path / "l.csv", classes)
+
+
+def test_labels_in_savetxts_own_format(tmp_path):
+    logits, labels = classified(50, 3)
+    np.savetxt(tmp_path / "t.csv", np.c_[logits, labels], delimiter=",")
+    assert np.array_equal(cs.read_outputs(tmp_path / "t.csv", label_column="4").labels, labels)
+
+
+def test_the_row_names_of_rs_write_table(tmp_path):
+    logits, labels = classified(50, 2)
+    rows = [f'"{row + 1}" {labels[row]} {first} {second}' for row, (first, second) in enumerate(logits)]
+    (tmp_path / "t.txt").write_text("\n".join(['"label" "a" "b"', *rows]))
+    outputs = cs.read_outputs(tmp_path / "t.txt")
+    assert (outputs.classes, outputs.ids[0]) == (("a", "b"), "1")
+    assert np.array_equal(outputs.logits, logits) and np.array_equal(outputs.labels, labels)

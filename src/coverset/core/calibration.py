@@ -17,7 +17,7 @@ from coverset.core.errors import CoversetError, warn
 from coverset.core.given import ModelOutputs
 from coverset.core.guarantee import DRAWN_ALIKE, Guarantee
 from coverset.core.image_record import ImageRecord
-from coverset.core.inputs import as_names, as_weights, frozen
+from coverset.core.inputs import as_names, as_weights, by_id, frozen
 from coverset.core.outputs import Outputs
 from coverset.core.p_values import PValues
 from coverset.core.partition import Partition
@@ -50,6 +50,7 @@ class Calibration:
     Attributes:
         scores, labels, cells, weights: those of each calibration image.
         kind, columns: whether the outputs are "logits" or "probabilities", and how many an image has.
+        column_name: the header of a binary problem's one column.
         sample, sample_rows: the outputs of a few calibration images, on which `adapt` rehearses shifts.
     """
 
@@ -64,6 +65,7 @@ class Calibration:
     seed: int
     kind: str
     columns: int
+    column_name: str | None = None
     signals: Signals
     sample: np.ndarray
     sample_rows: np.ndarray
@@ -184,7 +186,7 @@ class Calibration:
             fill_empty(mask, top)
         sets = PredictionSets.of(new, self, mask, top)
         if groups is not None:
-            sets = replace(sets, groups=as_names(groups, len(new), "groups"))
+            sets = replace(sets, groups=as_names(by_id(groups, new.ids), len(new), "groups"))
         if self.adaptation and self.adaptation.shift and self.adaptation.batch == new.checksum():
             sets = sets.tested(self.adaptation.shift)
         return sets
@@ -227,7 +229,7 @@ class Calibration:
 
     def accept(self, outputs: ModelOutputs) -> Outputs:
         """`outputs` as `Outputs`, if they are of the model, classes and kind that were calibrated."""
-        return as_kind(conform(outputs, self, self.columns), self.kind, self.sample)
+        return as_kind(conform(outputs, self, self.columns, self.column_name), self.kind, self.sample)
 
     def all_scores(self, new: Outputs) -> np.ndarray:
         """The score (n, classes) of every class."""
@@ -266,6 +268,8 @@ class Calibration:
 
     def _batch(self, outputs: ModelOutputs, groups: ArrayLike | None, weights: ArrayLike | None) -> _Batch:
         new = self.accept(outputs)
+        groups = by_id(groups, new.ids)
+        weights = by_id(weights, new.ids)
         if new.model and new.model.tuned_by and not self.adaptation:
             raise CoversetError(
                 "These outputs are of an adapted model, which was not calibrated. Call adapt first."

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 _WHOLE_NUMBER = re.compile(r"(-?)0*(\d+?)(?:[.,]0*)?")
+_EXPONENT_FORM = re.compile(r"-?\d\.\d+e\+0\d")
 _WORD = r"logits?|probs?|proba|probability|probabilities|scores?|conf|confidence|pred|outputs?"
 _SUFFIX = re.compile(rf"(?P<name>.+?)[ _.:-]+({_WORD})", re.IGNORECASE)
 # One letter and a space or hyphen begins real names, such as P. vivax and P-51.
@@ -34,7 +35,9 @@ def folded(name: str) -> str:
 
 
 def whole_number(name: str) -> int | None:
-    """The number that a name such as "3", "03" or "3.0" spells."""
+    """The number that a name such as "3", "03" or "3.0" spells, or numpy.savetxt's "3.000e+00"."""
+    if _EXPONENT_FORM.fullmatch(name):
+        return int(float(name)) if float(name).is_integer() else None
     number = _WHOLE_NUMBER.fullmatch(name.strip()) if len(name) < 20 else None
     return int(number[1] + number[2]) if number else None
 

@@ -209,7 +209,8 @@ class Classes(tuple[str, ...]):
         if outside.size:
             row = outside[0]
             if numbers.min() >= 1 and numbers.max() == len(self):
-                cause = f"They seem to count from 1: subtract 1, or give 1 to {len(self)} as `classes=`."
+                rename = "" if self.named else f", or give 1 to {len(self)} as `classes=`"
+                cause = f"They seem to count from 1: subtract 1{rename}."
             else:
                 cause = "If it marks an unlabelled image, leave those images out."
             raise CoversetError(

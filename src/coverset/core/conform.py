@@ -8,7 +8,7 @@ import numpy as np
 from coverset.core.calibrated import Calibrated
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
-from coverset.core.given import ClassNames
+from coverset.core.given import ClassNames, ModelOutputs
 from coverset.core.inputs import as_array, column_header, frame_headers
 from coverset.core.kinds import ENOUGH_TO_TELL, are_percentages, likely_kind, why_not_logits
 from coverset.core.matching import check_same_classes as check_same_classes
@@ -24,6 +24,7 @@ from coverset.core.outputs import Outputs
 from coverset.core.rows import Rows
 from coverset.core.tables.frames import frame_table, has_own_index, series_names
 from coverset.core.tables.options import TableOptions
+from coverset.core.tables.output_columns import OUTPUT_WORD
 from coverset.core.tables.reading import table_outputs
 
 
@@ -50,12 +51,14 @@ def as_outputs(values: Any, classes: ClassNames | None = None, *, multilabel: bo
     if isinstance(values, Outputs):
         return in_plain_form(named_as(values, names) if names else values)
     if frame_headers(values):
-        return table_outputs(frame_table(values), TableOptions(classes=names, multilabel=multilabel))
+        return _from_frame(values, TableOptions(classes=names, multilabel=multilabel))
     return in_plain_form(Outputs(values, classes=names))
 
 
-def conform(given: Any, calibration: _OfOutputs, columns: int) -> Outputs:
+def conform(given: Any, calibration: _OfOutputs, columns: int, column_name: str | None = None) -> Outputs:
     """`given` as `Outputs` with the calibration's classes in its order, and `columns` values a row.
+
+    `column_name` is what the calibration's one column was called, if it had one.
 
     Raises:
         CoversetError: they are of other classes, another model or another kind of image.
@@ -67,10 +70,17 @@ def conform(given: Any, calibration: _OfOutputs, columns: int) -> Outputs:
         calibration.image_record.check_like(outputs.image_record)
     outputs = in_order_of(outputs, calibration.classes)
     own = class_of_column(outputs, calibration.classes)
+    if own is None and column_name and outputs.column_name:
+        _check_same_column(column_name, outputs.column_name, calibration.classes)
     if own is not None and (own == 0 or columns == 2) and not calibration.guarantee.multilabel:
         outputs = with_both_columns(as_kind(outputs, calibration.kind), own, calibration.kind)
         if columns == 1:
             outputs = _second_column(outputs)
+    if columns == len(calibration.classes) == 2 and outputs.logits.shape[1] == 1:
+        raise CoversetError(
+            "The calibration had both classes' outputs, or the first's, and this one column does not say whose it "
+            f"is. Give both, or name it after its class, such as p_{calibration.classes[0]}."
+        )
     if outputs.logits.shape[1] != columns:
         raise CoversetError(
             f"The calibration had {columns} outputs an image, but these have "
@@ -79,12 +89,39 @@ def conform(given: Any, calibration: _OfOutputs, columns: int) -> Outputs:
     return outputs
 
 
+def _check_same_column(calibrated: str, found: str, classes: Classes) -> None:
+    """A column that was named after its class may not give way to one of another name."""
+    plain = OUTPUT_WORD.fullmatch(found.casefold()) or found == "0"
+    if classes.named and classes.match([calibrated]) and not plain:
+        raise CoversetError(
+            f"The calibration's column was {calibrated!r}, and {found!r} names neither of its classes, "
+            f"{classes[0]} and {classes[1]}. Name the column after the class whose output it holds."
+        )
+
+
+def _from_frame(frame: ModelOutputs, options: TableOptions) -> Outputs:
+    try:
+        outputs = table_outputs(frame_table(frame), options)
+    except CoversetError as error:
+        raise CoversetError(_with_frame_remedy(str(error))) from None
+    reason = outputs.why_unlabelled and _with_frame_remedy(outputs.why_unlabelled)
+    return outputs if reason == outputs.why_unlabelled else replace(outputs, why_unlabelled=reason)
+
+
+def _with_frame_remedy(message: str) -> str:
+    return (
+        f"{message} For a data frame, that is an option of cs.read_outputs."
+        if "_column=`" in message
+        else message
+    )
+
+
 def _wrapped(given: Any, classes: Classes, columns: int) -> Outputs:
     headers = frame_headers(given)
     if tuple(headers) == classes and not has_own_index(given):
         return Outputs(as_array(given, "outputs"), classes=classes)
     if headers:
-        return table_outputs(frame_table(given), TableOptions(known=classes))
+        return _from_frame(given, TableOptions(known=classes))
     values = as_array(given, "outputs")
     if values.ndim != 1:
         return Outputs(values)

@@ -14,7 +14,7 @@ from coverset.core.conform import as_outputs
 from coverset.core.errors import CoversetError, check_count, warn
 from coverset.core.exclusions import usable_rows
 from coverset.core.given import By, ClassNames, ModelOutputs
-from coverset.core.inputs import as_weights, frozen
+from coverset.core.inputs import as_weights, by_id, frozen
 from coverset.core.kinds import guess_kind
 from coverset.core.outputs import Outputs
 from coverset.core.partition import divide, read_by
@@ -143,10 +143,12 @@ class Recipe:
         truth = outputs.true_classes(labels)
         if truth.ndim > 1:
             raise CoversetError(
-                "These images have several labels each. Use calibrate_multilabel, or `multilabel=True`."
+                "These images have several labels each, which only calibrate_multilabel takes. "
+                "On the command line, that is calibrate with `multilabel=True`."
             )
         self._check_calibrated(groups is not None or weights is not None)
-        way, members = read_by(self.by, groups, outputs.groups, len(outputs), WAYS)
+        way, members = read_by(self.by, groups, outputs.groups, len(outputs), WAYS, outputs.ids)
+        weights = by_id(weights, outputs.ids)
         data = _Labelled(outputs, truth, members, self._checked_weights(weights, len(outputs)))
         kind = outputs.kind or guess_kind(outputs.logits)
         score = self.score
@@ -218,6 +220,7 @@ class Recipe:
             seed=int(self.seed),
             kind=kind,
             columns=outputs.logits.shape[1],
+            column_name=outputs.column_name,
             signals=(outputs.signals | top).map(frozen),
             model=outputs.model,
             vae=outputs.vae,

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from coverset.core.errors import CoversetError
 # Text may be padded to this many times its length, and to this many characters in any case.
 _MOST_PADDING = 4
 _FREE_WIDTH = 32
+
+Given = TypeVar("Given")
 
 
 def library_of(array: Any) -> Any:
@@ -73,6 +75,28 @@ def as_column(values: Any, n: int, what: str) -> np.ndarray:
     if len(column) != n:
         raise CoversetError(f"Got {len(column)} {what} for {n} images. Give one for each image.")
     return column
+
+
+def counts_rows(index: Any) -> bool:
+    """Whether a pandas index is 0, 1, 2, ..."""
+    return index.dtype.kind in "iu" and np.array_equal(index, np.arange(len(index)))
+
+
+def by_id(values: Given, ids: np.ndarray | None) -> Given:
+    """A pandas series or frame in the order of `ids`, if its index holds just those. Anything else is as it was."""
+    series: Any = values
+    if ids is None or not hasattr(series, "iloc") or len(series) != len(ids) or series.index.nlevels > 1:
+        return values
+    place_of = {str(name): place for place, name in enumerate(series.index.tolist())}
+    places = [place_of.get(name) for name in ids.tolist()]
+    if None in places or len(set(places)) < len(ids) or places == list(range(len(ids))):
+        return values
+    if counts_rows(series.index):
+        raise CoversetError(
+            "The outputs' index is in another order than that of the series beside them, which could go by index or "
+            "by position. Give series.loc[outputs.index] for the first, or series.to_numpy() for the second."
+        )
+    return series.iloc[places]
 
 
 def as_weights(values: Any, n: int) -> np.ndarray:

@@ -1,9 +1,11 @@
 """Put outputs in the order of a calibration's or a model's classes, by name."""
 
+import string
 from dataclasses import replace
 
 import numpy as np
 
+from coverset.core.class_names import whole_number
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, listing
 from coverset.core.kinds import are_percentages, guess_kind
@@ -51,7 +53,10 @@ def _only_positions(expected: Classes, found: Classes) -> bool:
     """Whether one side has no names that could contradict the other's order."""
     numbers = list(found.by_number) if len(found.by_number) == len(found) else []
     if not expected.named:
-        return numbers == sorted(numbers)
+        # V0, V1, V10, V2 may be in the model's order or in the alphabet's.
+        stem = found[0].rstrip(string.digits)
+        numbers = [number for name in found if (number := whole_number(name.removeprefix(stem))) is not None]
+        return len(numbers) < len(found) or numbers == sorted(numbers)
     return not expected.by_number and numbers == list(range(1, len(found) + 1))
 
 

@@ -12,7 +12,7 @@ from coverset.core.calibrated import CellCounts
 from coverset.core.errors import CoversetError, check_choice, warn
 from coverset.core.exclusions import calibration_rows
 from coverset.core.guarantee import Guarantee
-from coverset.core.inputs import as_array, as_column, as_names
+from coverset.core.inputs import as_array, as_column, as_names, by_id
 from coverset.core.outputs import Outputs
 from coverset.core.sets import PredictionSets
 from coverset.core.slab import worst_slab_coverage
@@ -155,7 +155,7 @@ def evaluate(
     rows = np.flatnonzero(label_counts)  # an image with no true class can be neither covered nor missed
     covered = np.bincount(images, hits, n)[rows] / label_counts[rows]
     sizes = all_sizes[rows]
-    members = sets.groups if groups is None else as_names(groups, n, "groups")
+    members = sets.groups if groups is None else as_names(by_id(groups, sets.given_ids), n, "groups")
     size_bins = np.digitize(sizes, list(_SIZE_BINS.values())) - 1
     return Evaluation(
         images=len(rows),

@@ -16,7 +16,7 @@ from coverset.core.exclusions import usable_rows
 from coverset.core.given import ClassNames, Labels, ModelOutputs
 from coverset.core.guarantee import DRAWN_ALIKE, Guarantee
 from coverset.core.image_record import ImageRecord
-from coverset.core.inputs import frozen
+from coverset.core.inputs import by_id, frozen
 from coverset.core.kinds import ENOUGH_TO_TELL
 from coverset.core.outputs import Outputs
 from coverset.core.provenance import ModelRecord
@@ -142,7 +142,11 @@ def calibrate_multilabel(
         CoversetError: the labels do not fit the outputs, or no image has one.
     """
     data = as_outputs(outputs, classes, multilabel=True)
-    truth = data.true_classes() if labels is None else data.classes.encode_many(labels, len(data))
+    truth = (
+        data.true_classes()
+        if labels is None
+        else data.classes.encode_many(by_id(labels, data.ids), len(data))
+    )
     if truth.ndim == 1:
         truth = truth[:, None] == np.arange(len(data.classes))
     kind = _kind_of(data)

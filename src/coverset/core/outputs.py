@@ -12,7 +12,7 @@ from coverset.core.class_names import unmarked
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, check_choice, listing
 from coverset.core.image_record import ImageRecord
-from coverset.core.inputs import as_array, as_names, column_header, frame_headers, to_numpy
+from coverset.core.inputs import as_array, as_names, by_id, column_header, frame_headers, to_numpy
 from coverset.core.provenance import Assumption, ModelRecord
 from coverset.core.signals import NO_SIGNALS, Signals
 
@@ -108,7 +108,7 @@ class Outputs:
     def true_classes(self, labels: ArrayLike | None = None) -> np.ndarray:
         """The class indices of `labels`, or of the labels that these outputs carry."""
         if labels is not None and labels is not self.labels:
-            return self.classes.encode(labels, len(self))
+            return self.classes.encode(by_id(labels, self.ids), len(self))
         if self.labels is None:
             raise CoversetError(self.why_unlabelled or "Labels are needed: give each image's true class.")
         return self.labels

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, listing, warn
 from coverset.core.given import By
-from coverset.core.inputs import as_names
+from coverset.core.inputs import as_names, by_id
 
 MOST_CELLS = 50_000_000
 _MOST_NAMED = 6
@@ -123,6 +123,7 @@ def read_by(
     carried: np.ndarray | None,
     n: int,
     ways: tuple[str, ...] = ("class",),
+    ids: np.ndarray | None = None,
 ) -> Division:
     """Read the `by` argument: one of `ways`, "group", each image's group, or a pair of a way and groups."""
     pair = isinstance(by, tuple | list) and len(by) == 2 and isinstance(by[0], str) and by[0] in ways
@@ -145,7 +146,7 @@ def read_by(
             if carried is None:
                 raise CoversetError("Calibrating by group needs each image's group, and these have none.")
             groups = carried
-    return Division(way, None if groups is None else as_names(groups, n, "groups"))
+    return Division(way, None if groups is None else as_names(by_id(groups, ids), n, "groups"))
 
 
 def divide(

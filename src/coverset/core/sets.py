@@ -12,6 +12,7 @@ from coverset.core.calibrated import Calibrated
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
 from coverset.core.guarantee import Guarantee, Kind
+from coverset.core.inputs import by_id
 from coverset.core.matching import in_order_of
 from coverset.core.outputs import Outputs
 from coverset.core.shift_result import NOT_TESTED, Shift
@@ -156,9 +157,9 @@ class PredictionSets:
         elif labels is None or labels is self.labels:
             truth = self.labels
         elif self.guarantee.multilabel:
-            truth = self.classes.encode_many(labels, len(self))
+            truth = self.classes.encode_many(by_id(labels, self.given_ids), len(self))
         else:
-            truth = self.classes.encode(labels, len(self))
+            truth = self.classes.encode(by_id(labels, self.given_ids), len(self))
         if truth is None or len(truth) != len(self):
             raise CoversetError("Labels are needed: give each image's true class.")
         return truth

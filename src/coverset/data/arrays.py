@@ -42,6 +42,10 @@ def array_outputs(path: Path, options: TableOptions) -> Outputs:
     values = arrays.pop(_output_key(arrays, options.kind))
     if frame_headers(values):
         return table_outputs(frame_table(values), options)
+    if not arrays and (options.label_column or options.id_column):
+        raise CoversetError(
+            "It holds one array, all of which is outputs. Save labels beside them in an .npz or a CSV."
+        )
     names = [arrays.pop(key) for key in _CLASS_KEYS if key in arrays]
     outputs = Outputs(values, kind=options.kind, classes=Classes(np.atleast_1d(names[0])) if names else None)
     table = Table(_side_columns(arrays, len(outputs)))

@@ -41,6 +41,8 @@ def find_layout(rows: Sequence[Row]) -> Layout:
     place = _first_row(rows)
     first = rows[place]
     below = [row for row in rows[place + 1 :] if row.filled]
+    if _lacks_row_names(first, below):
+        first = first._replace(cells=["", *first.cells])
     width = _width(first, below)
     cells = (first.cells + [""] * width)[:width]
     both_marks = _has_both_marks([first, *below])
@@ -76,6 +78,13 @@ def _first_row(rows: Sequence[Row]) -> int:
     used = max(rows[place].used_width for place in full if len(rows[place].cells) == width)
     fitting = (place for place in full if len(rows[place].cells) == width or rows[place].used_width == used)
     return next(fitting)
+
+
+def _lacks_row_names(first: Row, below: Sequence[Row]) -> bool:
+    """R's write.table numbers the rows from 1, and gives that column no cell in the header."""
+    numbered = all(row.cells[0] == str(number) for number, row in enumerate(below, start=1))
+    wider = all(row.used_width == len(first.cells) + 1 for row in below)
+    return len(below) > 2 and numbered and wider and header_key(first.cells[0]) not in (*roles.IDS, "")
 
 
 def _width(first: Row, below: Sequence[Row]) -> int:

@@ -22,6 +22,7 @@ MOST_TESTED = 20_000
 _ASSIGNMENTS = 300
 _ASSIGNMENTS_AT_ONCE = 20
 _BLOCKS_A_SIDE = 500
+_TINY = 1e-6
 _ROWS_AT_ONCE = 4096
 _EMBEDDING_DIRECTIONS = 256
 _KINDS_OF_SIGNAL = {
@@ -75,8 +76,11 @@ def detect(calibration: Calibrated, shared: SharedSignals) -> Shift:
 
     table = np.column_stack([statistic.values for statistic in statistics])
     # Quantiles scale each column. Unlike a standard deviation, they are not swamped by the true assignment.
-    median, high = np.quantile(table, [0.5, 0.9], axis=0)
-    spread = np.where(high > median, high - median, table.std(axis=0))  # a rare event moves no quantile
+    median, high, higher = np.quantile(table, [0.5, 0.9, 1 - FALSE_ALARM_RATE], axis=0)
+    # A rare event, such as nodata, moves no quantile. One that is rarer than an alarm should raise one.
+    spread = np.select(
+        [high > median, higher > median], [high - median, higher - median], _TINY * table.std(axis=0)
+    )
     table = (table - median) / np.where(spread > 0, spread, np.inf)
     p_values = (table.max(axis=1)[:, None] >= table[0]).mean(axis=0)
     farthest_first = [statistics[i] for i in np.argsort(-table[0]) if p_values[i] <= FALSE_ALARM_RATE]

@@ -66,7 +66,11 @@ def load(path: PathLike, *, score: ScoreFunction | None = None) -> Any:
     """
     file = existing_file(path)
     if not is_archive(file):
-        fault = "is not a coverset file" if file.stat().st_size > 64 else "is empty or truncated"
+        fault = (
+            "is not a coverset file of a calibration or outputs"
+            if file.stat().st_size > 64
+            else "is empty or truncated"
+        )
         raise CoversetError(f"{path} {fault}. Give a file made by calibrate, certify or infer.")
     return _with_score(_read(file, path), score)
 

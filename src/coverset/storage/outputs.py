@@ -2,14 +2,17 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from coverset.core.classes import Classes
 from coverset.core.conform import as_outputs
 from coverset.core.errors import CoversetError, naming, refuse_unused
-from coverset.core.given import ClassNames
+from coverset.core.given import ClassNames, ModelOutputs
+from coverset.core.inputs import frame_headers
 from coverset.core.outputs import Outputs
 from coverset.core.paths import PathLike, existing_file
 from coverset.core.tables.columns import Table
+from coverset.core.tables.frames import frame_table
 from coverset.core.tables.options import TableOptions
 from coverset.core.tables.reading import table_outputs
 from coverset.data import arrays, sheets
@@ -19,7 +22,7 @@ from coverset.storage.sample_sheet import is_sample, sample_outputs
 
 
 def read_outputs(
-    path: PathLike,
+    path: PathLike | ModelOutputs,
     *,
     classes: ClassNames | None = None,
     label_column: str | None = None,
@@ -29,7 +32,7 @@ def read_outputs(
     """Read a model's saved outputs. See docs/tables.md.
 
     Args:
-        path: a file made by `infer`, or CSV, TSV, text, xlsx, Parquet, .npy or .npz.
+        path: a file made by `infer`, or CSV, TSV, text, xlsx, Parquet, .npy or .npz; or a data frame.
         classes: the class names. They pick the columns of outputs and their order, or name unnamed ones.
         label_column, id_column: the headers of those columns, where the usual names do not settle it.
         kind: "logits" or "probabilities", where the values do not tell.
@@ -41,7 +44,10 @@ def read_outputs(
     Raises:
         CoversetError: the file holds no outputs, or has two readings.
     """
-    return _read(existing_file(path), _options(None, classes, label_column, id_column, kind))
+    options = _options(None, classes, label_column, id_column, kind)
+    if frame_headers(path):
+        return table_outputs(frame_table(path), options)
+    return _read(existing_file(cast(PathLike, path)), options)
 
 
 def saved_outputs(

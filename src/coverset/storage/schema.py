@@ -49,7 +49,7 @@ class Layout:
 LAYOUTS = {
     "Calibration": Layout(
         Calibration,
-        "alpha score scores labels partition cells weights allow_empty seed kind columns signals sample "
+        "alpha score scores labels partition cells weights allow_empty seed kind columns column_name signals sample "
         "sample_rows model vae image_record assumption delta rehearsal adaptation",
     ),
     "Certificate": Layout(

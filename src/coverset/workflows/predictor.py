@@ -16,7 +16,7 @@ from coverset.core.calibration import Calibration
 from coverset.core.conform import as_outputs
 from coverset.core.errors import CoversetError, explaining_imports, naming, refuse_unused
 from coverset.core.given import Images, Labels, ModelOutputs
-from coverset.core.inputs import as_names, as_weights
+from coverset.core.inputs import as_names, as_weights, by_id
 from coverset.core.multilabel import MultiLabelCalibration
 from coverset.core.outputs import Outputs
 from coverset.core.paths import PathLike
@@ -295,7 +295,7 @@ def _encoded(
 ) -> np.ndarray:
     classes = calibration.classes if calibration.classes.named else outputs.classes
     encode = classes.encode_many if calibration.guarantee.multilabel else classes.encode
-    return encode(labels, len(outputs))
+    return encode(by_id(labels, outputs.ids), len(outputs))
 
 
 def _tested_sets(
@@ -308,7 +308,10 @@ def _tested_sets(
         return calibration.predict(outputs).tested(shift_of(calibration, outputs))
     weights = options.get("weights")
     if weights is not None:  # the test and the p-values need them too
-        outputs = replace(outputs, signals=outputs.signals | {"weight": as_weights(weights, len(outputs))})
+        outputs = replace(
+            outputs,
+            signals=outputs.signals | {"weight": as_weights(by_id(weights, outputs.ids), len(outputs))},
+        )
     if adapter and len(outputs):
         calibration = calibration.adapt(outputs, method=adapter)
     sets = calibration.predict(outputs, groups=options.get("groups"), weights=weights)

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from coverset.core.class_names import whole_number
-from coverset.core.inputs import frame_headers
+from coverset.core.inputs import counts_rows, frame_headers
 from coverset.core.tables.cells import cell_text
 from coverset.core.tables.columns import ArrayColumn, Column, Table
 
 
 def frame_table(frame: Any) -> Table:
-    """The table that `frame` would be in a file. A pandas index counts if it has a name or holds text."""
+    """The table that `frame` would be in a file. A pandas index counts unless it is just 0, 1, 2, ..."""
     names = frame_headers(frame)
     block = _float_block(frame)
     if block is not None:
@@ -29,8 +29,11 @@ def frame_table(frame: Any) -> Table:
 
 
 def has_own_index(frame: Any) -> bool:
-    """Whether a pandas frame's index says more than where its rows once stood."""
-    return hasattr(frame, "iloc") and (any(frame.index.names) or frame.index.dtype.kind not in "iu")
+    """Whether a pandas frame's index says more than its rows' positions."""
+    if not hasattr(frame, "iloc"):
+        return False
+    index = frame.index
+    return any(index.names) or index.dtype.kind not in "iu" or (index.is_unique and not counts_rows(index))
 
 
 def series_names(row: Any) -> list[Any] | None:

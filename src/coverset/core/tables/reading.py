@@ -41,7 +41,7 @@ def table_outputs(table: Table, options: TableOptions) -> Outputs:
     if not chosen:
         raise CoversetError(
             f"There are no columns of outputs among {headers(table.columns)}. Give a column of numbers for each "
-            "class. If the table lists images, name a model too."
+            "class, or for two classes one that is called score. If the table lists images, name a model too."
         )
     taken = set(chosen)
     rest = [column for column in columns if column not in taken]
