@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -108,6 +108,8 @@ class Score:
     def of(cls, score: "Score | str | ScoreFunction") -> "Score":
         if isinstance(score, Score):
             return score
+        if isinstance(score, str):
+            return _with_defaults(score)
         return cls("custom", function=score) if callable(score) else cls(score)
 
     @cached_property
@@ -148,6 +150,11 @@ class Score:
             return rows
         logits = rows.neg_log_prob(rows.values) / np.float32(-float(self.temperature))
         return Rows(logits, "logits", first)
+
+
+@cache
+def _with_defaults(name: str) -> Score:
+    return Score(name)
 
 
 def _for_each_class(values: ArrayLike | None, option: str) -> tuple[float, ...] | str | None:
