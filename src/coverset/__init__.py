@@ -3,8 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from coverset import shift as _registers_the_adapters  # noqa: F401
-from coverset.core.adaptation import Adaptation
+from coverset.core.adaptation import ADAPTERS, Adaptation
 from coverset.core.calibration import Calibration
 from coverset.core.comparison import compare
 from coverset.core.errors import CoversetError, CoversetWarning, explaining_imports
@@ -56,6 +55,8 @@ if TYPE_CHECKING:
     from coverset.workflows.predictor import Predictor as Predictor
 
 __version__ = "0.1.0"
+
+ADAPTERS.filled_by("coverset.shift")
 
 # Loaded on first use, so that `import coverset` costs no more than NumPy.
 _LAZY = {

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+OUTPUT_WORD = re.compile(r"p|z|logits?|probs?|proba|probability|scores?|outputs?")
 _WHOLE_NUMBER = re.compile(r"(-?)0*(\d+?)(?:[.,]0*)?")
 _EXPONENT_FORM = re.compile(r"-?\d\.\d+e\+0\d")
 _WORD = r"logits?|probs?|proba|probability|probabilities|scores?|conf|confidence|pred|outputs?"

@@ -6,10 +6,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from coverset.core.calibrated import Calibrated
+from coverset.core.class_names import OUTPUT_WORD
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
 from coverset.core.given import ClassNames, ModelOutputs
-from coverset.core.inputs import as_array, column_header, frame_headers
+from coverset.core.inputs import as_array, column_header, frame_headers, has_own_index, series_names
 from coverset.core.kinds import ENOUGH_TO_TELL, are_percentages, likely_kind, why_not_logits
 from coverset.core.matching import check_same_classes as check_same_classes
 from coverset.core.matching import (
@@ -22,10 +23,6 @@ from coverset.core.matching import (
 )
 from coverset.core.outputs import Outputs
 from coverset.core.rows import Rows
-from coverset.core.tables.frames import frame_table, has_own_index, series_names
-from coverset.core.tables.options import TableOptions
-from coverset.core.tables.output_columns import OUTPUT_WORD
-from coverset.core.tables.reading import table_outputs
 
 
 class _OfOutputs(Calibrated, Protocol):
@@ -51,7 +48,7 @@ def as_outputs(values: Any, classes: ClassNames | None = None, *, multilabel: bo
     if isinstance(values, Outputs):
         return in_plain_form(named_as(values, names) if names else values)
     if frame_headers(values):
-        return _from_frame(values, TableOptions(classes=names, multilabel=multilabel))
+        return _from_frame(values, classes=names, multilabel=multilabel)
     return in_plain_form(Outputs(values, classes=names))
 
 
@@ -99,9 +96,13 @@ def _check_same_column(calibrated: str, found: str, classes: Classes) -> None:
         )
 
 
-def _from_frame(frame: ModelOutputs, options: TableOptions) -> Outputs:
+def _from_frame(frame: ModelOutputs, **options: Any) -> Outputs:
+    from coverset.core.tables.frames import frame_table  # arrays need not pay for importing these
+    from coverset.core.tables.options import TableOptions
+    from coverset.core.tables.reading import table_outputs
+
     try:
-        outputs = table_outputs(frame_table(frame), options)
+        outputs = table_outputs(frame_table(frame), TableOptions(**options))
     except CoversetError as error:
         raise CoversetError(_with_frame_remedy(str(error))) from None
     reason = outputs.why_unlabelled and _with_frame_remedy(outputs.why_unlabelled)
@@ -121,7 +122,7 @@ def _wrapped(given: Any, classes: Classes, columns: int) -> Outputs:
     if tuple(headers) == classes and not has_own_index(given):
         return Outputs(as_array(given, "outputs"), classes=classes)
     if headers:
-        return _from_frame(given, TableOptions(known=classes))
+        return _from_frame(given, known=classes)
     values = as_array(given, "outputs")
     if values.ndim != 1:
         return Outputs(values)

@@ -82,6 +82,19 @@ def counts_rows(index: Any) -> bool:
     return index.dtype.kind in "iu" and np.array_equal(index, np.arange(len(index)))
 
 
+def has_own_index(frame: Any) -> bool:
+    """Whether a pandas frame's index says more than its rows' positions."""
+    if not hasattr(frame, "iloc"):
+        return False
+    index = frame.index
+    return any(index.names) or index.dtype.kind not in "iu" or (index.is_unique and not counts_rows(index))
+
+
+def series_names(row: Any) -> list[Any] | None:
+    """The class names of one row of a pandas frame."""
+    return row.index.tolist() if hasattr(row, "iloc") else None
+
+
 def by_id(values: Given, ids: np.ndarray | None) -> Given:
     """A pandas series or frame in the order of `ids`, if its index holds just those. Anything else is as it was."""
     series: Any = values

@@ -26,6 +26,17 @@ class Registry(Mapping[str, Method], Generic[Method]):
     def __init__(self, what: str) -> None:
         self._what = what
         self._methods: dict[str, Method] = {}
+        self._package: str | None = None
+
+    def filled_by(self, package: str) -> None:
+        """Name the package that registers the methods. It is imported when they are first asked for."""
+        self._package = package
+
+    @property
+    def _registered(self) -> dict[str, Method]:
+        if self._package:
+            import_module(self._package)
+        return self._methods
 
     def register(self, name: str) -> Callable[[Method], Method]:
         """A decorator that adds a class or a function. A class must be complete, and its name new."""
@@ -44,16 +55,16 @@ class Registry(Mapping[str, Method], Generic[Method]):
     def named(self, name: str) -> Method:
         """The method that a user asked for. An unknown name raises `CoversetError`."""
         check_choice(self._what, name, self)
-        return self._methods[name]
+        return self[name]
 
     def __getitem__(self, name: str) -> Method:
-        return self._methods[name]
+        return self._registered[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(sorted(self._methods))
+        return iter(sorted(self._registered))
 
     def __len__(self) -> int:
-        return len(self._methods)
+        return len(self._registered)
 
 
 def import_members(package: str) -> None:

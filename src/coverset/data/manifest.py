@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from coverset.core.class_names import split_mark, whole_number
+from coverset.core.class_names import OUTPUT_WORD, split_mark, whole_number
 from coverset.core.errors import CoversetError, naming
 from coverset.core.inputs import text_array
 from coverset.core.kinds import likely_kind
@@ -13,7 +13,7 @@ from coverset.core.tables import roles
 from coverset.core.tables.cells import IMAGE_FILE
 from coverset.core.tables.columns import Column, Table, headers, sample_of
 from coverset.core.tables.options import TableOptions
-from coverset.core.tables.output_columns import OUTPUT_WORD, LabelValues, marked_families
+from coverset.core.tables.output_columns import LabelValues, marked_families
 from coverset.core.tables.resemblance import columns_that_sum
 from coverset.data.sheets import read_sheet
 

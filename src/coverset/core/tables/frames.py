@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from coverset.core.class_names import whole_number
-from coverset.core.inputs import counts_rows, frame_headers
+from coverset.core.inputs import frame_headers, has_own_index
 from coverset.core.tables.cells import cell_text
 from coverset.core.tables.columns import ArrayColumn, Column, Table
 
@@ -26,19 +26,6 @@ def frame_table(frame: Any) -> Table:
     numerals = [name for name in names if whole_number(_header(name)) is not None]
     numbered = bool(numerals) and not any(isinstance(name, str) for name in numerals)
     return Table([*_index_columns(frame), *columns], numbered=numbered, block=block)
-
-
-def has_own_index(frame: Any) -> bool:
-    """Whether a pandas frame's index says more than its rows' positions."""
-    if not hasattr(frame, "iloc"):
-        return False
-    index = frame.index
-    return any(index.names) or index.dtype.kind not in "iu" or (index.is_unique and not counts_rows(index))
-
-
-def series_names(row: Any) -> list[Any] | None:
-    """The class names of one row of a pandas frame."""
-    return row.index.tolist() if hasattr(row, "iloc") else None
 
 
 def _header(name: object) -> str:

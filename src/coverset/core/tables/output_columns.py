@@ -13,7 +13,7 @@ from itertools import compress
 
 import numpy as np
 
-from coverset.core.class_names import folded, spellings, split_mark, unmarked, whole_number
+from coverset.core.class_names import OUTPUT_WORD, folded, spellings, split_mark, unmarked, whole_number
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
 from coverset.core.kinds import SUM_TOLERANCE, are_percentages, likely_kind, why_not_logits
@@ -21,7 +21,6 @@ from coverset.core.tables import resemblance, roles
 from coverset.core.tables.columns import Column, headers, sample_of
 from coverset.core.tables.options import TableOptions
 
-OUTPUT_WORD = re.compile(r"p|z|logits?|probs?|proba|probability|scores?|outputs?")
 _SETTLE = "Name the columns of outputs with `classes=`, or remove the others."
 
 
