@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 # The reason recorded for a tile that holds too little data. Unlike other reasons, it is no failure.
 NO_DATA = "no valid pixels"
+_VALUES_AT_ONCE = 1 << 20
 
 
 class Record(NamedTuple):
@@ -148,7 +150,13 @@ class PredictionSets:
         return [self.classes[index] for index in np.flatnonzero(self.mask[int(row)]).tolist()]
 
     def __iter__(self) -> Iterator[list[str]]:
-        return (self[row] for row in range(len(self)))
+        names = np.array(self.classes, dtype=object)
+        step = max(1, _VALUES_AT_ONCE // len(names))
+        for start in range(0, len(self), step):
+            block = self.mask[start : start + step]
+            kept = names[np.flatnonzero(block) % len(names)].tolist()
+            ends = np.cumsum(np.count_nonzero(block, axis=1)).tolist()
+            yield from (kept[first:last] for first, last in pairwise([0, *ends]))
 
     def true_classes(self, labels: ArrayLike | Outputs | None = None) -> np.ndarray:
         """`labels` as indices (n,), or as a mask for multi-label sets. By default, those that came along."""

@@ -16,6 +16,8 @@ from coverset.core.sets import PredictionSets, Record
 from coverset.storage.atomic import replacing
 from coverset.storage.destinations import Kind, check_destination
 
+_FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
+
 
 def write_sets(sets: PredictionSets, path: PathLike) -> None:
     """Write one row an image, skipped ones included. See docs/formats.md.
@@ -76,4 +78,4 @@ def write_p_values(found: PValues, ids: np.ndarray, path: PathLike) -> None:
 
 def inert(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    return f"'{text}" if re.match(r"\s*[=+@-]|[\t\r]", text) and not re.fullmatch(r"-\d+", text) else text
+    return f"'{text}" if _FORMULA.match(text) and not re.fullmatch(r"-\d+", text) else text
