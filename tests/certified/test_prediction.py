@@ -62,4 +62,4 @@ def test_the_guarantee_names_the_units_of_the_radius():
     model = cs.Model(nearest_colour(), classes=list(COLOURS), bands="rgb", scale=2550, offset=-1000)
     counts = images * np.uint16(10) + np.uint16(1000)
     certificate = cs.certify(model, counts, OFFSET, labels=labels, sigma=0.15, seed=0)
-    assert "where a value is (stored -1000) / 2550" in str(certificate.guarantee)
+    assert "in units of (stored value -1000) / 2550" in str(certificate.guarantee)

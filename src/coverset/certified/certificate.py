@@ -137,8 +137,8 @@ class Certificate:
             return "in values from 0 to 1"
         if (steps.scale, steps.offset) == (1, 0):
             return "in the images' own units"
-        stored = f"(stored {steps.offset:+g})" if steps.offset else "stored"
-        return f"where a value is {stored} / {steps.scale:g}"
+        stored = f"(stored value {steps.offset:+g})" if steps.offset else "stored value"
+        return f"in units of {stored} / {steps.scale:g}"
 
     @property
     def guarantee(self) -> Guarantee:
