@@ -198,9 +198,12 @@ def browser():
 @pytest.mark.parametrize("classes", [5, 1000])
 def test_a_browser_shows_the_page_offline_with_names_as_text(tmp_path, browser, classes):
     names = [*ODD_NAMES, *map(str, range(5, classes))]
-    (logits, labels), path = classified(400, classes, spread=5), tmp_path / "report.html"
-    outputs = cs.Outputs(logits, labels=labels, classes=names, skipped={"<i>lost\udcff.png": "it is damaged"})
-    cs.write_report(cs.calibrate(logits, labels, classes=names).predict(outputs), path, images=tiles(400)[0])
+    path = tmp_path / "report.html"
+    logits, labels = classified(800, classes, spread=5)
+    calibration = cs.calibrate(logits[400:], labels[400:], classes=names)
+    skipped = {"<i>lost\udcff.png": "it is damaged"}
+    outputs = cs.Outputs(logits[:400], labels=labels[:400], classes=names, skipped=skipped)
+    cs.write_report(calibration.predict(outputs), path, images=tiles(400)[0])
     for width in (1200, 360):
         page, requests = browser.new_page(viewport={"width": width, "height": 700}, offline=True), []
         page.on("request", lambda request, requests=requests: requests.append(request.url))

@@ -62,7 +62,12 @@ def test_eurosat_is_certified_on_its_red_band(cli, data, tmp_path, name, shares,
 
 @pytest.mark.filterwarnings("ignore::coverset.CoversetWarning")
 def test_awkward_rasters(data):
-    outputs = cs.infer(cs.Model(BandMeans(), bands="rgb"), data / "geotiffs")
-    assert outputs.skipped == {"all-nodata.tif": "no valid pixels"}
-    assert len(outputs) == 6 and np.isfinite(outputs.logits).all() and np.abs(outputs.logits).max() < 65_536
-    assert outputs.signals["nodata"][list(outputs.ids).index("float_nan.tif")] > 0
+    model = cs.Model(BandMeans(), bands="rgb")
+    folder = data / "geotiffs"
+    with pytest.raises(cs.CoversetError, match=r"RGBA.uint16.tif holds counts, but .* has 8 bits"):
+        cs.infer(model, folder)
+    assert cs.infer(model, [folder / "RGBA.uint16.tif"]).logits == pytest.approx(np.full((1, 3), 10_000))
+    outputs = cs.infer(model, [path for path in sorted(folder.iterdir()) if "uint16" not in path.name])
+    assert outputs.skipped == {str(folder / "all-nodata.tif"): "no valid pixels"}
+    assert len(outputs) == 5 and 0 < outputs.logits.min() < outputs.logits.max() < 1
+    assert outputs.signals["nodata"][list(outputs.ids).index(str(folder / "float_nan.tif"))] > 0
