@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from coverset.core.registry import import_members
+from coverset.execution import witnessing
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -48,3 +49,16 @@ def add_method(tmp_path, monkeypatch):
             sys.modules.pop(f"{package}.new_method", None)
 
     return add
+
+
+@pytest.fixture(autouse=True)
+def small_witness(request, monkeypatch):
+    """A tiny network stands in for the witness that would be downloaded, except on real data."""
+
+    def load(name, device):
+        from small_models import tiny_witness
+
+        return tiny_witness()
+
+    if "data" not in request.fixturenames:
+        monkeypatch.setattr(witnessing, "_load", load)

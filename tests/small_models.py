@@ -30,3 +30,8 @@ def nearest_colour():
 
 def tile_model():
     return cs.Model(nearest_colour(), classes=list(COLOURS), bands="rgb")
+
+
+def tiny_witness():
+    """Its embedding is the image itself, at 8 x 8 pixels."""
+    return cs.Model(torch.nn.Flatten(), size=8, fit="squash")

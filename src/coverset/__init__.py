@@ -7,6 +7,7 @@ from coverset.core.adaptation import ADAPTERS, Adaptation
 from coverset.core.calibration import Calibration
 from coverset.core.comparison import compare
 from coverset.core.errors import CoversetError, CoversetWarning, explaining_imports
+from coverset.core.estimate import Estimate
 from coverset.core.fitting import calibrate
 from coverset.core.guarantee import Guarantee
 from coverset.core.metrics import Evaluation, evaluate
@@ -100,6 +101,7 @@ __all__ = [
     "Calibration",
     "CoversetError",
     "CoversetWarning",
+    "Estimate",
     "Evaluation",
     "Guarantee",
     "MultiLabelCalibration",

@@ -9,13 +9,14 @@ from coverset.cli.printing import exit_if_failed, print_json, say
 from coverset.core.errors import listing
 from coverset.core.fitting import WAYS
 from coverset.core.scores import SCORES
+from coverset.report.answers import explain_witness
 
 if TYPE_CHECKING:
     from coverset.workflows.calibrating import Fitted
 
 _SCORE_HELP = f"lac (the default), {o.others(SCORES, 'lac', 'custom')}, auto, or py:FILE.py:FUNCTION."
 _BY_HELP = f"A threshold for each: none, {o.others(WAYS)}, group, or a pair such as class,group."
-_REHEARSE_HELP = "Extra passes on corrupted images, which teach predict to adapt: 5000 by default, or 0."
+_REHEARSE_HELP = "Passes on corrupted images, such as 5000, which teach predict to adapt without a witness."
 
 
 def run(
@@ -24,6 +25,7 @@ def run(
     model: o.MaybeModel = None,
     model_settings: o.ModelSettings = None,
     vae: o.Vae = None,
+    witness: o.Witness = "auto",
     labels: o.LabelRaster = None,
     alpha: o.Alpha = 0.1,
     score: Annotated[str | None, Option(help=_SCORE_HELP)] = None,
@@ -48,7 +50,7 @@ def run(
     kind: o.OutputsKind = None,
     rehearse: Annotated[int | None, Option(help=_REHEARSE_HELP)] = None,
     adapt_model: Annotated[
-        bool, Option("--adapt-model", help="Rehearse for predict --adapt-model, in three times the passes.")
+        bool, Option("--adapt-model", help="Rehearse for predict --adapt-model, in 15,000 passes.")
     ] = False,
     noise: o.MatchedNoise = None,
     bands: o.Bands = None,
@@ -69,6 +71,7 @@ def run(
         model=model,
         model_settings=model_settings,
         vae=vae,
+        witness=witness,
         labels=labels,
         alpha=alpha,
         score=parsing.score(score, temperature, penalty, randomize),
@@ -116,6 +119,7 @@ def print_fitted(result: "Fitted", headline: str, json: bool) -> None:
             if plain.model
             else f"The outputs are {plain.kind}.",
             f"On these images the accuracy is {result.accuracy:.3f}, and the mean set size {result.mean_size:.2f}.",
+            *explain_witness(plain),
             calibration.guarantee,
         )
     exit_if_failed(result.skipped)

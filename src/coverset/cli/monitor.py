@@ -1,4 +1,3 @@
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +7,7 @@ import coverset as cs
 from coverset.cli import options as o
 from coverset.cli import parsing
 from coverset.cli.printing import exit_if_failed, print_json, say
+from coverset.report.answers import explain_recent
 
 ALARM = 4
 
@@ -51,12 +51,13 @@ def run(
         device=device,
     )
     if json:
-        print_json(asdict(status) | {"skipped": skipped})
+        print_json(vars(status) | {"estimated_accuracy": status.estimated_accuracy, "skipped": skipped})
     elif status.alarm:
         say(
             f"Drift was found after {status.alarm_after} of {status.images} images, "
             f"most clearly in the {status.strongest_signal}."
         )
+        say(*explain_recent(status.recent))
         say("Calibrate again on new labelled images, and start a new state file.")
     else:
         say(

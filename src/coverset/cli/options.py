@@ -38,6 +38,10 @@ ModelSettings = Annotated[
 MovedModel = Annotated[
     str | None, Option(help="The calibration's model, if it has moved or is code or a pickle.")
 ]
+Witness = Annotated[
+    str, Option(help="A second network that helps to adapt to a shift: auto (DINOv2-S), timm:NAME or none.")
+]
+NoWitness = Annotated[str | None, Option(help="none does without the calibration's witness.")]
 Vae = Annotated[str | None, Option(help="A file made by train-vae, for RLSCP and WQLCP.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default, CUDA if there is one.")]
 Precision = Annotated[str, Option(help="auto, float32 or bfloat16.")]

@@ -28,6 +28,7 @@ def run(
     output: Annotated[Path | None, Option("--output", "-o", help=_OUTPUT_HELP)] = None,
     adapt: o.Adapt = None,
     adapt_model: o.AdaptModel = False,
+    witness: o.NoWitness = None,
     alpha: Annotated[str | None, Option(help=_ALPHA_HELP)] = None,
     p_values: Annotated[Path | None, Option(help=_P_VALUES_HELP)] = None,
     window: Annotated[int | None, Option(help=_WINDOW_HELP)] = None,
@@ -76,6 +77,7 @@ def run(
         output=output,
         adapt=adapt,
         adapt_model=adapt_model,
+        witness=witness,
         p_values=p_values,
         window=window,
         stride=stride,
@@ -111,7 +113,11 @@ def run(
 
 def figures_of(sets: cs.PredictionSets, adapt_model: bool) -> dict[str, object]:
     """How the sets were made, for JSON."""
-    figures: dict[str, object] = {"shift": sets.shift, "skipped": sets.skipped}
+    figures: dict[str, object] = {
+        "shift": sets.shift,
+        "estimated_accuracy": sets.estimated_accuracy,
+        "skipped": sets.skipped,
+    }
     if isinstance(sets.calibration, cs.Calibration) and sets.calibration.adaptation:
         adaptation = sets.calibration.adaptation
         figures["adaptation"] = {"method": adaptation.method, **adaptation.diagnostics}
@@ -126,7 +132,7 @@ def figures_of(sets: cs.PredictionSets, adapt_model: bool) -> dict[str, object]:
 def _summary(result: "Prediction", adapt_model: bool) -> dict[str, object]:
     summary = {"mean_size": result.mean_size, "guarantee": result.guarantee, "shift": result.shift}
     if result.sets is None:
-        return {"pixels": result.count, **summary}
+        return {"pixels": result.count, **summary, "estimated_accuracy": result.shift.accuracy}
     return {"images": result.count, **summary, **figures_of(result.sets, adapt_model)}
 
 

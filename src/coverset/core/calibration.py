@@ -27,6 +27,7 @@ from coverset.core.scores import Score
 from coverset.core.sets import PredictionSets, fill_empty
 from coverset.core.signals import Signals
 from coverset.core.threshold import Cells, check_alpha, images_needed
+from coverset.core.witness_view import WitnessView
 
 # Thresholds that differ by image and by class are worked out for this many at a time.
 _LIMITS_AT_ONCE = 1 << 22
@@ -52,6 +53,7 @@ class Calibration:
         kind, columns: whether the outputs are "logits" or "probabilities", and how many an image has.
         column_name: the header of a binary problem's one column.
         sample, sample_rows: the outputs of a few calibration images, on which `adapt` rehearses shifts.
+        witness: how a second network sees those of the sample, numbered as in it.
     """
 
     alpha: float
@@ -69,6 +71,7 @@ class Calibration:
     signals: Signals
     sample: np.ndarray
     sample_rows: np.ndarray
+    witness: WitnessView | None = None
     model: ModelRecord | None = None
     vae: ModelRecord | None = None
     image_record: ImageRecord | None = None

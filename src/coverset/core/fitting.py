@@ -202,15 +202,14 @@ class Recipe:
         outputs = data.outputs
         scores, top = _score_labels(score, outputs.logits, kind, data.labels, self.seed)
         partition, cells = divide(outputs.classes, data.labels, by_class, data.groups, clusters)
-        affordable = max(_FEWEST_SAMPLE_ROWS, _SAMPLE_VALUES // len(outputs.classes))
-        kept = min(len(outputs), _SAMPLE_ROWS, affordable)
-        sample_rows = np.arange(kept) * len(outputs) // kept
+        sample_rows = _sample_rows(outputs)
         calibration = Calibration(
             alpha=self.alpha,
             delta=self.delta,
             score=score,
             sample=outputs.logits[sample_rows].astype(np.float32, copy=False),
             sample_rows=sample_rows,
+            witness=outputs.witness.of_images(sample_rows) if outputs.witness else outputs.witness,
             scores=frozen(scores),
             labels=frozen(data.labels),
             partition=partition,
@@ -231,6 +230,16 @@ class Recipe:
             fault = "gives a row another score alone than in a batch, so no guarantee would hold"
             check_own_score(calibration, fault)
         return calibration
+
+
+def _sample_rows(outputs: Outputs) -> np.ndarray:
+    """Evenly spaced images whose outputs the calibration keeps. They are the witness's, if it saw enough."""
+    witnessed = outputs.witness is not None and len(outputs.witness) >= _FEWEST_SAMPLE_ROWS
+    among = outputs.witness.rows if outputs.witness and witnessed else range(len(outputs))
+    affordable = max(_FEWEST_SAMPLE_ROWS, _SAMPLE_VALUES // len(outputs.classes))
+    kept = min(len(among), _SAMPLE_ROWS, affordable)
+    spaced = np.arange(kept) * len(among) // kept
+    return among[spaced] if isinstance(among, np.ndarray) else spaced
 
 
 def _score_labels(

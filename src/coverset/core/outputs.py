@@ -15,6 +15,7 @@ from coverset.core.image_record import ImageRecord
 from coverset.core.inputs import as_array, as_names, by_id, column_header, frame_headers, to_numpy
 from coverset.core.provenance import Assumption, ModelRecord
 from coverset.core.signals import NO_SIGNALS, Signals
+from coverset.core.witness_view import WitnessView
 
 MOST_CLASSES = 1_000_000
 MOST_VALUES = 10**10
@@ -39,6 +40,7 @@ class Outputs:
         column_name: the name of a binary problem's one column. It holds the second class's output, unless
             this is the name of the first.
         signals: arrays with one row an image, such as "embedding" and "reconstruction". A dict will do.
+        witness: how a second network sees a sample of the images.
         skipped: the images that have no row, with the reason for each.
         why_unlabelled: what kept the labels from being read. It matters only to a job that needs them.
 
@@ -54,6 +56,7 @@ class Outputs:
     classes: Any = _NO_CLASSES  # names as given, and `Classes` from then on
     groups: np.ndarray | None = None
     signals: Signals = NO_SIGNALS
+    witness: WitnessView | None = None
     skipped: dict[str, str] = field(default_factory=dict)
     model: ModelRecord | None = None
     vae: ModelRecord | None = None
@@ -102,6 +105,7 @@ class Outputs:
             labels=None if self.labels is None else self.labels[rows],
             groups=None if self.groups is None else self.groups[rows],
             signals=self.signals.rows(rows),
+            witness=self.witness.of_images(np.arange(len(self))[rows]) if self.witness else self.witness,
             skipped={},
         )
 

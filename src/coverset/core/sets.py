@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from coverset.core.calibrated import Calibrated
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
+from coverset.core.estimate import Estimate
 from coverset.core.guarantee import Guarantee, Kind
 from coverset.core.inputs import by_id
 from coverset.core.matching import in_order_of
@@ -122,6 +123,11 @@ class PredictionSets:
     def mean_passes(self) -> float | None:
         """The model passes that a certified set took, on average."""
         return None if self.passes is None else float(self.passes.sum() / max(1, len(self)))
+
+    @property
+    def estimated_accuracy(self) -> Estimate | None:
+        """How often the top class is probably right, judged without labels. None if that was not worked out."""
+        return self.shift.accuracy
 
     @property
     def adapted(self) -> bool:

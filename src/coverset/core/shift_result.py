@@ -1,7 +1,9 @@
 """`Shift`: what the test of new images against the calibration's found."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
+
+from coverset.core.estimate import Estimate
 
 FALSE_ALARM_RATE = 0.01
 
@@ -15,6 +17,7 @@ class Verdict(StrEnum):
     NO_SHIFT = "no shift"
     SLIGHT = "class mix or slight shift"
     SHIFT = "shift"
+    # The model has probably lost most of its accuracy.
     BEYOND_REHEARSAL = "beyond rehearsal"
     # For a certificate: more has changed than its threat allows, though a new class mix would explain that.
     CLASS_MIX = "class mix, or beyond the threat"
@@ -31,10 +34,14 @@ class Shift:
         moved: each signal that moved, farthest first, with its change in spreads of the calibration.
         tested: the kinds of signal that were compared.
         images: how many new images were compared.
+        bands: how many bands they have, if their statistics were compared.
+        accuracy: an `Estimate` of how often the top class is right on the new images.
+        calibration_accuracy: how often it was right on the calibration images.
+        witness_share: how far the forecast rests on the witness, from 0 to 1.
         displacement: how far the images lie from calibration images of their predicted class.
         plain_coverage: a forecast of what the sets would cover if they were not adapted.
         severity: the mean reconstruction loss over the calibration's.
-        rehearsed_on: "images" or "logits", where the forecast was learnt.
+        rehearsed_on: "images" if the calibration was rehearsed, and otherwise "logits".
     """
 
     verdict: Verdict = Verdict.NOT_TESTED
@@ -42,6 +49,10 @@ class Shift:
     moved: dict[str, float] = field(default_factory=dict)
     tested: tuple[str, ...] = ()
     images: int = 0
+    bands: int = 0
+    accuracy: Estimate | None = None
+    calibration_accuracy: float | None = None
+    witness_share: float | None = None
     displacement: float | None = None
     plain_coverage: float | None = None
     severity: float | None = None
@@ -58,6 +69,8 @@ class Shift:
         """The verdict, and the figures that were worked out."""
         figures = {name: value for name, value in vars(self).items() if value or isinstance(value, float)}
         figures["verdict"] = str(self.verdict)
+        if self.accuracy:
+            figures["accuracy"] = asdict(self.accuracy)
         if self.p_value is not None:
             figures["false_alarm_rate"] = FALSE_ALARM_RATE
         return figures
@@ -68,7 +81,13 @@ class Shift:
         if self.p_value is None:
             return "not tested"
         tested = f"; tested {', '.join(self.tested)}; n = {self.images}" if self.tested else ""
-        return f"{self.verdict} (p = {self.p_value:.3f}{tested})"
+        return f"{self.verdict} (p = {self.p_value:.3f}{tested}{self._harm})"
+
+    @property
+    def _harm(self) -> str:
+        if not (self.found and self.accuracy):
+            return ""
+        return f"; accuracy about {self.accuracy.value:.2f}, {'with a' if self.witness_share else 'with no'} witness"
 
 
 NOT_TESTED = Shift()

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from coverset.core.errors import CoversetError
+from coverset.core.errors import CoversetError, refuse_unused
 from coverset.core.given import BandNames, Images
 from coverset.core.inputs import text_array
 from coverset.core.outputs import Outputs
@@ -23,6 +23,7 @@ from coverset.execution.job import Job
 from coverset.execution.journal import Journal
 from coverset.execution.reading import Loaded, Reader
 from coverset.execution.spool import Columns
+from coverset.execution.witnessing import Witness
 from coverset.models.network import Network, check_model
 
 _LARGEST_CHUNK = 512
@@ -50,6 +51,7 @@ def infer(
     *,
     labels: ArrayLike | None = None,
     vae: Network | None = None,
+    witness: str | None = None,
     image_bands: BandNames | None = None,
     scale: float | None = None,
     offset: float | None = None,
@@ -69,6 +71,8 @@ def infer(
             a PIL image, the bytes of a file, or a list of PIL images or of bytes.
         labels: (n,) class names or indices. By default, the folders' names or the Dataset's labels.
         vae: also record each image's reconstruction loss, which RLSCP and WQLCP need.
+        witness: "auto" or "timm:NAME" also runs a second network on up to 1,000 of the images. With that on
+            both the calibration's images and the new ones, `adapt` does better.
         image_bands: names for the images' bands, in their order, or a preset such as "eurosat".
         scale, offset: a value is (stored + offset) / scale. They describe these images alone, and go before
             the model's settings. Sentinel-2's newer products take offset -1000 and scale 10000.
@@ -100,6 +104,9 @@ def infer(
     )
     if noise is None and seed is not None:
         raise CoversetError("`seed=` fixes the added noise, and no noise was asked for.")
+    if noise is not None:
+        refuse_unused("with added noise", witness=witness not in (None, "none"))
+    second = Witness.named(witness, model.device_name)
     change = noise.adder(model, source, seed) if noise else None
     if journal:
         journal.begin(
@@ -113,6 +120,8 @@ def infer(
     outputs = run_source(model, source, vae, change, journal, engine_or_default(engine), reduce=not noise)
     if labels is not None and outputs.why_unlabelled:
         raise CoversetError(outputs.why_unlabelled)
+    if second:
+        return second.look(model, source, outputs)
     return replace(outputs, assumption=noise.assumption) if noise else outputs
 
 

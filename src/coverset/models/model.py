@@ -153,6 +153,10 @@ class Model(Network):
     def on_gpu(self) -> bool:
         return self.device.type != "cpu"
 
+    @property
+    def device_name(self) -> str:
+        return str(self.device)
+
     def _in_precision(self, precision: str) -> Self:
         model = self._shallow_copy()
         if self._asked_precision == "auto" and self.precision != precision:

@@ -117,6 +117,11 @@ class Network(ABC):
         return False
 
     @property
+    def device_name(self) -> str:
+        """Where a torch network that works beside this one runs."""
+        return "cpu"
+
+    @property
     def batch_pixels(self) -> int:
         """Pixels in one batch. On a CPU, small batches stay in cache."""
         return (256 if self.on_gpu else 8) * 224 * 224

@@ -1,5 +1,6 @@
 """Models from timm: published weights or the user's checkpoint, with timm's preprocessing."""
 
+import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -103,6 +104,8 @@ def pretrained_timm(name: str, **options: Any) -> nn.Module:
     if not repository:
         raise CoversetError(f"timm publishes no weights for {name}. Choose one from timm.list_pretrained().")
     cached = try_to_load_from_cache(repository, "model.safetensors")
+    if not isinstance(cached, str):
+        logging.getLogger("coverset").warning("Downloading %s from huggingface.co, once.", repository)
     try:
         path = cached if isinstance(cached, str) else hf_hub_download(repository, "model.safetensors")
     except Exception as error:  # the errors of the hub's client share no base

@@ -20,6 +20,13 @@ def _parts(count: int, calibration: Calibration) -> list[slice]:
     return [slice(start, start + step) for start in range(0, count, step)]
 
 
+def unissued(entries: Entries, ids: np.ndarray) -> np.ndarray:
+    """Which of these images (n,) have no set yet."""
+    keys = id_keys(ids)
+    known = entries.find(keys)
+    return np.array([key not in known for key in keys], dtype=bool)
+
+
 def record_sets(tables: Tables, counts: Counts, calibration: Calibration, sets: PredictionSets) -> None:
     """Record the new images, and add them to `counts`. The others get their earlier sets back, in place."""
     assert sets.outputs is not None

@@ -1,7 +1,7 @@
 """`Monitor`: watch for drift across calls, without labels, with the state in a file."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -10,15 +10,21 @@ from coverset.certified.certificate import Certificate
 from coverset.core.calibrated import Calibrated
 from coverset.core.calibration import Calibration
 from coverset.core.errors import CoversetError, check_count, listing
+from coverset.core.estimate import Estimate
 from coverset.core.given import ModelOutputs
 from coverset.core.multilabel import MultiLabelCalibration
+from coverset.core.outputs import Outputs
 from coverset.core.paths import PathLike
+from coverset.core.shift_result import Shift
 from coverset.core.threshold import check_alpha
 from coverset.online import martingale, ranks
 from coverset.online.format_1 import migrate_monitor
 from coverset.online.identity import fingerprint, other_calibration
 from coverset.online.monitor_records import MonitorSetup, MonitorState, Progress
+from coverset.online.recent import Pool, RecentImages
 from coverset.online.repeats import record_images
+from coverset.shift.default import Look, examine
+from coverset.shift.detection import shift_of
 from coverset.shift.signals import scalar_signals, shared_signals
 from coverset.storage.state import StateFile
 from coverset.storage.state_records import pack, unpack
@@ -38,6 +44,7 @@ class MonitorStatus:
         alarm_after: how many images that took.
         evidence: log10 of the strongest signal's martingale, over the number of signals.
         needed: the evidence at which the alarm comes.
+        recent: from the alarm on, what the recent images show: what moved, and the harm to the accuracy.
     """
 
     alarm: bool
@@ -47,6 +54,12 @@ class MonitorStatus:
     needed: float
     false_alarm_rate: float
     strongest_signal: str
+    recent: Shift | None = None
+
+    @property
+    def estimated_accuracy(self) -> Estimate | None:
+        """How often the model is probably right on the recent images, once the alarm has come."""
+        return self.recent.accuracy if self.recent else None
 
 
 class Monitor:
@@ -82,15 +95,17 @@ class Monitor:
         self._seed = seed
         migrate = partial(migrate_monitor, self.calibration, np.random.default_rng(seed))
         self._file = StateFile(path, "monitor", migrate)
+        self._recent = RecentImages(self.calibration) if isinstance(self.calibration, Calibration) else None
         if self._file.exists:  # refuse a bad file before any image is read
             with self._file.changing() as tables:
                 self._checked_setup(tables)
 
-    def observe(self, outputs: ModelOutputs) -> MonitorStatus:
+    def observe(self, outputs: ModelOutputs, *, look: Look | None = None) -> MonitorStatus:
         """Take in a batch. An image that was met before counts once, if its pixels or its id tell.
 
         Args:
             outputs: (n, classes), a data frame, or `Outputs`.
+            look: gives the witness's view of these images. It is called only from the alarm on.
 
         Returns:
             The status after these images.
@@ -114,7 +129,21 @@ class Monitor:
             unmet = record_images(tables.entries, new, self.calibration.kind)
             state = _played(state, values[unmet], setup, self._generator(1 + state.progress.images))
             state.write(tables.facts)
-        return _status(setup, state)
+        status = _status(setup, state)
+        if not (status.alarm and self._recent):
+            return status
+        if look:
+            new = replace(new, witness=look())
+        return replace(status, recent=self._harm(self._recent, new, unmet, status.images))
+
+    def _harm(self, recent: RecentImages, new: Outputs, unmet: np.ndarray, images: int) -> Shift:
+        own = shift_of(self.calibration, new)
+        fresh = new[unmet]
+        with self._file.changing() as tables:
+            pool = Pool.read(tables.facts)
+            pooled = recent.add(tables.facts, pool, fresh, own, images - len(fresh))
+            pool.write(tables.facts)
+        return (pooled or examine(self.calibration, new, shift=own)).shift
 
     @cached_property
     def _fingerprint(self) -> dict[str, str]:

@@ -10,20 +10,28 @@ from coverset.core.calibration import Calibration
 from coverset.core.errors import CoversetError
 from coverset.core.given import ModelOutputs
 from coverset.core.inputs import as_names, to_numpy
+from coverset.core.outputs import Outputs
 from coverset.core.paths import PathLike, existing_file
 from coverset.core.scores import ScoreFunction
 from coverset.core.sets import PredictionSets
 from coverset.online.format_1 import migrate_stream
 from coverset.online.identity import other_calibration
-from coverset.online.ledger import record_labels, record_sets
+from coverset.online.ledger import record_labels, record_sets, unissued
+from coverset.online.recent import Pool, RecentImages
 from coverset.online.stream_records import Counts, Setup, feedback_name, put_tracker_state
 from coverset.online.trackers import TRACKERS, Feedback, TrackerOptions
+from coverset.shift.default import Look, examine, warn_if_severe
+from coverset.shift.detection import shift_of
 from coverset.storage import archive
 from coverset.storage.state import StateFile
 from coverset.storage.state_records import pack, unpack
 from coverset.storage.state_tables import Facts, Tables
 
 _DEFAULT_TRACKER = "aci"
+# With this many labels since the images last changed, the tracker needs no help from the forecast.
+_ENOUGH_LABELS = 200
+# The images over which a label's weight in that count halves.
+_LABEL_HALF_LIFE = 1000
 
 
 @dataclass(frozen=True)
@@ -118,6 +126,7 @@ class Stream:
         self._guarantee = self._tracker.guarantee
         self._thresholds = b""
         self._adapted = plain
+        self._recent = RecentImages(plain)
 
     def _start(self, tables: Tables) -> None:
         setup = self._request.new_setup()
@@ -169,16 +178,47 @@ class Stream:
         """
         new = self.calibration.accept(outputs)
         with self._file.changing() as tables:
-            counts = self._counts(tables.facts)
-            if ids is not None:
-                new = replace(new, ids=as_names(ids, len(new), "ids"))
-            elif new.ids is None:
-                new = replace(new, ids=counts.issued + np.arange(len(new)))
-            if counts.waiting:
-                self._take_feedback(tables.facts, counts)
-            sets = self._in_force(tables.facts).predict(new, groups=groups)
-            record_sets(tables, counts, self.calibration, sets)
-            tables.facts.put("counts", pack(counts))
+            counts = self._counts_after_feedback(tables.facts)
+            new = _with_ids(new, ids, counts.issued)
+            return self._issue(tables, counts, self._in_force(tables.facts), new, groups)
+
+    def predict_pooled(
+        self, new: Outputs, ids: ArrayLike | None, groups: ArrayLike | None, look: Look | None, widen: bool
+    ) -> PredictionSets:
+        """`predict` as a `Predictor` does it: test these images and the recent ones, and `widen` if those shifted."""
+        own = shift_of(self.calibration, new)
+        # The witness runs before the file is locked.
+        if look and (own.found or self._pool().shifted):
+            new = replace(new, witness=look())
+        with self._file.changing() as tables:
+            counts = self._counts_after_feedback(tables.facts)
+            new = _with_ids(new, ids, counts.issued)
+            assert new.ids is not None
+            fresh = new[unissued(tables.entries, new.ids)]
+            pool = Pool.read(tables.facts)
+            pooled = self._recent.add(tables.facts, pool, fresh, own, counts.issued)
+            calibration = self._in_force(tables.facts)
+            if widen and pooled and pooled.thresholds is not None:
+                calibration = _widened(calibration, pooled.thresholds, pool.labels)
+            pool.labels *= 0.5 ** (len(fresh) / _LABEL_HALF_LIFE)
+            pool.write(tables.facts)
+            sets = self._issue(tables, counts, calibration, new, groups)
+        shift = (
+            pooled.shift if pooled and pooled.shift.found else examine(self.calibration, new, shift=own).shift
+        )
+        warn_if_severe(shift)
+        return sets.tested(shift)
+
+    def _pool(self) -> Pool:
+        with self._file.changing() as tables:
+            return Pool.read(tables.facts)
+
+    def _issue(
+        self, tables: Tables, counts: Counts, calibration: Calibration, new: Outputs, groups: ArrayLike | None
+    ) -> PredictionSets:
+        sets = calibration.predict(new, groups=groups)
+        record_sets(tables, counts, self.calibration, sets)
+        tables.facts.put("counts", pack(counts))
         return replace(sets, guarantee=self._guarantee)
 
     def update(self, ids: ArrayLike, labels: ArrayLike) -> StreamStatus:
@@ -214,6 +254,12 @@ class Stream:
             raise CoversetError(f"{self._file.name} now holds another stream. Open it again.")
         return unpack(Counts, facts.get("counts"))
 
+    def _counts_after_feedback(self, facts: Facts) -> Counts:
+        counts = self._counts(facts)
+        if counts.waiting:
+            self._take_feedback(facts, counts)
+        return counts
+
     def _status(self, counts: Counts) -> StreamStatus:
         coverage = 1 - counts.missed / counts.labelled if counts.labelled else None
         return StreamStatus(self._tracker.options.method, counts.issued, counts.labelled, coverage)
@@ -228,6 +274,11 @@ class Stream:
         if len(feedback):
             state = unpack(type(self._tracker.start()), facts.get("tracker"))
             put_tracker_state(facts, self._tracker, self._tracker.update(state, feedback))
+        pool = Pool.read(facts)
+        if pool.parts:
+            ages = counts.issued - feedback.times[feedback.times > pool.since]
+            pool.labels += float(np.sum(0.5 ** (ages / _LABEL_HALF_LIFE)))
+            pool.write(facts)
 
     def _in_force(self, facts: Facts) -> Calibration:
         thresholds = facts.get("thresholds")
@@ -238,6 +289,21 @@ class Stream:
             self._adapted = replace(self.calibration, adaptation=adaptation)
             self._thresholds = thresholds
         return self._adapted
+
+
+def _with_ids(new: Outputs, ids: ArrayLike | None, issued: int) -> Outputs:
+    if ids is not None:
+        return replace(new, ids=as_names(ids, len(new), "ids"))
+    return new if new.ids is not None else replace(new, ids=issued + np.arange(len(new)))
+
+
+def _widened(tracked: Calibration, forecast: np.ndarray, labels: float) -> Calibration:
+    """Raise the tracker's thresholds towards the forecast ones. They never fall, so its guarantee stands."""
+    assert tracked.adaptation is not None
+    weight = max(0.0, 1 - labels / _ENOUGH_LABELS)
+    with np.errstate(invalid="ignore"):  # an infinite threshold with no weight
+        thresholds = np.fmax(tracked.thresholds, weight * forecast + (1 - weight) * tracked.thresholds)
+    return replace(tracked, adaptation=replace(tracked.adaptation, thresholds=thresholds))
 
 
 def _check_plain(calibration: object) -> None:

@@ -1,10 +1,10 @@
 """In plain words: how sets were made, and whether they can be trusted."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from coverset.core.calibrated import Calibrated
 from coverset.core.comparison import Comparison
 from coverset.core.errors import listing
 from coverset.core.guarantee import Guarantee
@@ -12,6 +12,8 @@ from coverset.core.metrics import Evaluation
 from coverset.core.sets import PredictionSets
 from coverset.core.shift_result import FALSE_ALARM_RATE, Shift, Verdict
 from coverset.core.verdict import CoverageVerdict
+from coverset.report.changes import what_changed
+from coverset.shift.constants import SLIGHT_FALL
 
 if TYPE_CHECKING:
     from coverset.certified.stress import Stress
@@ -30,17 +32,11 @@ class Answer:
     reason: str
 
 
-_HOW_CHANGED = {
-    Verdict.SLIGHT: "It is slight, or only in the mix of classes",
-    Verdict.SHIFT: "The images have changed",
-    Verdict.BEYOND_REHEARSAL: "The images have changed beyond what was rehearsed",
-}
 _AGAINST_THREAT = {
     Verdict.BEYOND_THREAT: "The images have moved further than the threat allows.",
     Verdict.CLASS_MIX: "The images have moved further than the threat allows, unless only their mix of classes "
     "has changed, which a certificate by class withstands.",
 }
-_MOST_SIGNALS_NAMED = 4
 # A test of fewer images than this finds only a gross shift.
 _FEW_IMAGES = 20
 
@@ -70,19 +66,47 @@ def explain_shift(shift: Shift) -> list[str]:
         lines.append("With so few images, only a gross shift would show.")
     if shift.verdict in _AGAINST_THREAT:
         lines.append(_AGAINST_THREAT[shift.verdict])
-    if shift.displacement is not None:
-        size = f": displacement {shift.displacement:.2f}" if math.isfinite(shift.displacement) else ""
-        lines.append(f"{_HOW_CHANGED[shift.verdict]}{size}.")
-    if shift.moved:
-        moved = [f"{name} ({change:+.2f})" for name, change in shift.moved.items()]
-        lines.append(
-            f"What moved most, in spreads of the calibration: {', '.join(moved[:_MOST_SIGNALS_NAMED])}."
-        )
-    if shift.plain_coverage is not None:
-        lines.append(f"Plain sets would probably have covered {shift.plain_coverage:.0%}.")
+    if shift.found or shift.accuracy:
+        lines.append(_harm(shift))
+    if shift.found and shift.witness_share == 0:
+        lines.append("No witness helped to judge that, so a model that is confidently wrong would go unseen.")
+    if shift.verdict is not Verdict.SLIGHT and shift.plain_coverage is not None:
+        lines.append(f"Sets that were not widened would cover about {shift.plain_coverage:.0%}.")
     if shift.severity is not None:
         lines.append(f"Shift severity: the reconstruction loss is {shift.severity:.2f} times the usual.")
     return lines
+
+
+def _harm(shift: Shift) -> str:
+    """What changed, and what that has probably done to the accuracy."""
+    change = what_changed(shift)
+    change = change[0].upper() + change[1:]
+    now = shift.accuracy
+    before = shift.calibration_accuracy
+    if now is None or before is None:
+        return f"{change}."
+    span = f"(between {now.low:.2f} and {now.high:.2f})"
+    if not shift.found:
+        return f"Accuracy is probably about {now.value:.2f}, as on the calibration images {span}."
+    if now.high < before or before - now.value >= SLIGHT_FALL:
+        return (
+            f"{change}, and accuracy has probably fallen from {before:.2f} to about {now.value:.2f} {span}."
+        )
+    return f"{change}, but accuracy is probably about {now.value:.2f} {span}. It was {before:.2f}."
+
+
+def explain_recent(shift: Shift | None) -> list[str]:
+    """What a monitor's recent images show."""
+    if shift is None:
+        return []
+    if shift.found:
+        return [f"In the last {shift.images}: {_harm(shift)}"]
+    return [f"The last {shift.images} images show no shift by themselves."]
+
+
+def explain_witness(calibration: Calibrated) -> list[str]:
+    view = getattr(calibration, "witness", None)
+    return [] if view is None else [f"Witness: {view}."]
 
 
 def without_labels(kind: str, shift: Shift, adapted: bool = False, partly_certified: bool = False) -> Answer:
@@ -92,9 +116,9 @@ def without_labels(kind: str, shift: Shift, adapted: bool = False, partly_certif
             "The rate holds in the long run, as long as labels keep coming. This batch alone may fall short."
         )
         return Answer("partly", "Over the whole stream, yes.", reason)
-    if shift.verdict is Verdict.BEYOND_REHEARSAL:
+    if shift.verdict is Verdict.BEYOND_REHEARSAL and adapted:
         reason = f"The sets were widened, but their coverage is unknown. {_GET_LABELS}"
-        return Answer("no", "No: these images are unlike any that the sets were prepared for.", reason)
+        return Answer("no", "No: the model has probably lost most of its accuracy on these images.", reason)
     if shift.found and not adapted and shift.verdict is not Verdict.CLASS_MIX:
         reason = "The guarantee's assumption does not hold here, and the sets were not adapted."
         return Answer("no", "No: these images differ from the calibration images.", f"{reason} {_GET_LABELS}")

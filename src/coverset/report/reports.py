@@ -21,7 +21,7 @@ from coverset.report import answers, plot, sections
 from coverset.report.maps import layers_of
 from coverset.report.page import Chart, Page, Section, Table, write_page
 from coverset.report.thumbnails import thumbnail
-from coverset.shift.detection import shift_of
+from coverset.shift.default import examine
 from coverset.storage.destinations import Kind, check_destination
 
 if TYPE_CHECKING:
@@ -96,6 +96,8 @@ def _facts(sets: PredictionSets) -> dict[str, str]:
     facts["classes"] = f"{len(sets.classes):,}"
     if len(sets):
         facts["mean set size"] = f"{sets.sizes.mean():.2f}"
+    if sets.estimated_accuracy and sets.labels is None:
+        facts["estimated accuracy"] = str(sets.estimated_accuracy)
     if sets.calibration:
         facts["calibration images"] = f"{sets.calibration.image_count:,}"
     return facts
@@ -107,7 +109,7 @@ def _of_sets(sets: PredictionSets) -> Page:
         return Page(answer, str(sets.guarantee), _facts(sets))
     calibration = sets.calibration
     if not sets.shift.images and calibration and sets.outputs:  # `Calibration.predict` tests nothing
-        sets = sets.tested(shift_of(calibration, sets.outputs))
+        sets = sets.tested(examine(calibration, sets.outputs).shift)
     found = None if sets.labels is None else evaluate(sets)
     if found:
         trained_on = sets.outputs.signals.trained_on if sets.outputs else None

@@ -11,6 +11,7 @@ from coverset.core.metrics import Evaluation, Summary
 from coverset.core.sets import PredictionSets
 from coverset.report import plot
 from coverset.report.answers import explain_shift
+from coverset.report.changes import band_changes
 from coverset.report.maps import Layers, draw_layer
 from coverset.report.page import Card, Chart, Section, Table
 
@@ -76,7 +77,9 @@ def shift(sets: PredictionSets) -> list[Section]:
     signals = plot.signals_of(sets)
     if not signals and not sets.shift.images:
         return []
-    order = dict.fromkeys(["confidence", *sets.shift.moved, *signals])
+    # Bands mostly move together, so one chart stands for each thing that happened to them.
+    of_bands = [change.signal for change in band_changes(sets.shift)]
+    order = dict.fromkeys(["confidence", *of_bands, "share of nodata", "reconstruction loss"])
     charts = [
         Chart(
             f"The {name} of the new images and of the calibration images",

@@ -90,6 +90,7 @@ def detect(calibration: Calibrated, shared: SharedSignals) -> Shift:
         moved={statistic.name: statistic.change for statistic in farthest_first},
         tested=tuple(kind for name, kind in _KINDS_OF_SIGNAL.items() if name in both),
         images=new,
+        bands=0 if both.bands is None else both.bands.shape[1],
     )
 
 

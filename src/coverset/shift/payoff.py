@@ -9,9 +9,10 @@ from coverset.core.adaptation import Rehearsal
 from coverset.core.calibration import Calibration
 from coverset.core.errors import CoversetError
 from coverset.core.outputs import Outputs
-from coverset.shift.default import displacement, sampled
 from coverset.shift.detection import shift_of
+from coverset.shift.diagnosis import displacement
 from coverset.shift.rehearsal import Batch, clean_batch, regress, summarise, with_remixes
+from coverset.shift.samples import samples_of
 
 # The forecast must promise sets this much smaller, since it is uncertain and the switch is not free.
 _WORTHWHILE = 0.75
@@ -56,18 +57,14 @@ def rehearsed_alignment(calibration: Calibration) -> Rehearsal:
 
 def images_changed(calibration: Calibration, new: Outputs) -> bool:
     """Whether there is more to the shift than a new class mix, which alignment would wrongly undo."""
-    if not shift_of(calibration, new).found:
-        return False
-    sample = sampled(calibration, new)
-    batch = Batch.of(calibration, sample.logits)
-    return displacement(calibration, sample, clean_batch(calibration), batch) > _CLEARLY_CHANGED
+    return shift_of(calibration, new).found and displacement(*samples_of(calibration, new)) > _CLEARLY_CHANGED
 
 
 def pays(calibration: Calibration, rehearsal: Rehearsal, plain: Outputs, aligned: Outputs) -> bool:
     assert rehearsal.aligned is not None and rehearsal.gains is not None
     clean = clean_batch(calibration)
-    before = Batch.of(calibration, sampled(calibration, plain).logits).descriptors(clean)
-    after = Batch.of(calibration, sampled(calibration, aligned).logits).descriptors(clean)
+    before = Batch.of(calibration, samples_of(calibration, plain).new.outputs).descriptors(clean)
+    after = Batch.of(calibration, samples_of(calibration, aligned).new.outputs).descriptors(clean)
     known = np.hstack([rehearsal.descriptors, rehearsal.aligned.descriptors - rehearsal.descriptors])
     gain = regress(known, rehearsal.gains, rehearsal.images, np.hstack([before, after - before]))[0]
     return bool(gain < np.log(_WORTHWHILE))

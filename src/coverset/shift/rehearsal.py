@@ -5,7 +5,7 @@ threshold that really gives it. Its transform, the *sharpness*, is regressed on 
 no labels.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,16 +13,12 @@ import numpy as np
 
 from coverset.core.adaptation import Rehearsal
 from coverset.core.calibration import Calibration
-from coverset.core.rows import Rows
+from coverset.shift.samples import centred_logits
 
 # Sharpness is log(1 / temperature + _FLOOR), which spreads the values of severe shifts but admits 0.
 _FLOOR = 0.15
 _SHARPEST = 4.0
 _SHARPNESS_TOLERANCE = 0.005
-_LEAST_LOG_P = -80.0
-_SIMULATED_BATCHES = 120
-_SIMULATED_IMAGES = 125
-_EVEN_STEPS = np.array([0.7548776662, 0.5698402910])  # the R2 low-discrepancy sequence
 _CLEAN_REMIXES = 8
 # A batch of this size has noise variance 1, in units of the kernel's.
 _NOISE_IMAGES = 12.5
@@ -42,20 +38,11 @@ class Batch:
     labels: np.ndarray
 
     @classmethod
-    def of(
-        cls,
-        calibration: Calibration,
-        values: np.ndarray,
-        labels: np.ndarray | None = None,
-        kind: str | None = None,
-    ) -> "Batch":
-        kind = kind or calibration.kind
-        rows = Rows(values, kind)
-        logits = np.maximum(-rows.neg_log_prob(rows.values), _LEAST_LOG_P)
+    def of(cls, calibration: Calibration, values: np.ndarray, labels: np.ndarray | None = None) -> "Batch":
         score = calibration.score
         return cls(
-            logits - logits.mean(axis=1, keepdims=True),
-            score.formula.of_all(score.rows(values, kind), calibration.seed),
+            centred_logits(values, calibration.kind),
+            score.formula.of_all(score.rows(values, calibration.kind), calibration.seed),
             np.empty(0, dtype=int) if labels is None else labels,
         )
 
@@ -106,36 +93,6 @@ def clean_batch(calibration: Calibration) -> Batch:
     return Batch.of(calibration, calibration.sample, calibration.labels[calibration.sample_rows])
 
 
-def simulated(calibration: Calibration, clean: Batch) -> Iterator[Batch]:
-    """Shifts made in logit space: each image loses part of its signal, and gains noise and a common bias."""
-    rng = np.random.default_rng(calibration.seed)
-    signal = clean.logits - clean.mean
-
-    def blends(count: int) -> np.ndarray:
-        parts = signal[rng.integers(len(signal), size=(3, count))]
-        return (parts * rng.standard_normal((3, count, 1), np.float32)).sum(axis=0) / np.sqrt(3)
-
-    usual_length = np.sqrt(np.square(signal).sum(axis=1).mean())
-    for number in range(_SIMULATED_BATCHES):
-        # Strength, noise and bias are spread evenly, not drawn, which steadies the forecast.
-        strength = (number + 0.5) / _SIMULATED_BATCHES
-        noise, bias = number * _EVEN_STEPS % 1
-        rows = rng.permutation(len(signal))[:_SIMULATED_IMAGES]
-        direction = blends(1)
-        direction *= usual_length / (np.linalg.norm(direction) + 1e-9)
-        lost = np.minimum(1, strength * rng.uniform(0.3, 1.7, (len(rows), 1)))
-        gained = lost * (0.2 + 1.4 * bias) * direction
-        if number % 2:  # the logits fade
-            gained += lost * (0.2 + 0.4 * noise) * blends(len(rows))
-        else:  # they keep their spread, as noise takes the signal's place
-            mixing = rng.standard_normal((len(rows), len(rows)), np.float32)
-            diffuse = mixing @ signal[rows] / np.sqrt(len(rows))
-            gained *= np.square(bias)
-            gained += (0.7 + 0.4 * noise) * np.sqrt(1 - np.square(1 - lost)) * diffuse
-        logits = clean.mean + (1 - lost) * signal[rows] + gained
-        yield Batch.of(calibration, logits, clean.labels[rows], "logits")
-
-
 def with_remixes(clean: Batch, corrupted: Iterable[Batch], seed: int) -> Iterator[Batch]:
     """The batches, and halves of each with another class mix, so that a new mix is not taken for damage."""
     rng = np.random.default_rng(seed)
@@ -174,32 +131,12 @@ def regress(known: np.ndarray, values: np.ndarray, images: np.ndarray, new: np.n
     return values[0] + process.predict((np.atleast_2d(new) - known[0]) / unit)
 
 
-def forecast(simulation: Rehearsal, on_images: Rehearsal | None, new: np.ndarray) -> tuple[float, float]:
-    """The sharpness at the descriptors `new`, and its typical error.
-
-    The simulation counts for as much as it has earned on the corrupted images.
-    """
-    reference = on_images or simulation
-    points = np.vstack([reference.descriptors, new])
-
-    def fit(rehearsal: Rehearsal) -> tuple[float, float]:
-        """Its forecast, and its mean squared error on the reference."""
-        fitted = regress(rehearsal.descriptors, rehearsal.sharpness, rehearsal.images, points)
-        return fitted[-1], np.square(fitted[:-1] - reference.sharpness).mean() + 1e-9
-
-    learnt, learnt_error = fit(reference)
-    simulated, simulated_error = fit(simulation)
-    weight = learnt_error / (learnt_error + simulated_error)
-    # A miss costs more than a wider set, so the simulation counts for more where it asks for wider sets.
-    weight = min(0.75, 2 * weight) if simulated < learnt else weight / 2
-    return float(learnt + weight * (simulated - learnt)), float(np.sqrt(learnt_error))
-
-
-def is_beyond(rehearsals: Sequence[Rehearsal], new: np.ndarray) -> bool:
-    """Whether `new` is farther from every rehearsed batch than any of those is from its nearest neighbour."""
-    known = np.vstack([rehearsal.descriptors for rehearsal in rehearsals])
-    points = np.vstack([known, new]) / (known.std(axis=0) + 1e-9)
-    distances = np.linalg.norm(points[:, None] - points[:-1], axis=2)
-    np.fill_diagonal(distances, np.inf)
-    nearest = distances.min(axis=1)
-    return bool(nearest[-1] > nearest[:-1].max())
+def rehearsed_probabilities(calibration: Calibration, values: np.ndarray, tuned: bool) -> np.ndarray | None:
+    """New outputs' probabilities at the temperature that rehearsal forecasts. None without a rehearsal."""
+    rehearsal = calibration.rehearsal and (calibration.rehearsal.aligned if tuned else calibration.rehearsal)
+    if rehearsal is None:
+        return None
+    batch = Batch.of(calibration, values)
+    descriptors = batch.descriptors(clean_batch(calibration))
+    (sharpness,) = regress(rehearsal.descriptors, rehearsal.sharpness, rehearsal.images, descriptors)
+    return batch.probabilities(inverse_temperature(sharpness))

@@ -85,6 +85,7 @@ class MapWriter:
             "shift_verdict": str(shift.verdict),
             "shift_images": shift.images,
             "shift_p_value": shift.p_value,
+            "estimated_accuracy": shift.accuracy and f"{shift.accuracy.value:.3f}",
         }
         self.raster.update_tags(**{name: value for name, value in tags.items() if value is not None})
 

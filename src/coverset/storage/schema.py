@@ -14,6 +14,7 @@ from coverset.certified.threat import Noise, Threat
 from coverset.certified.tile_sizes import TileSizes
 from coverset.core.adaptation import Adaptation, PerImage, Rehearsal
 from coverset.core.calibration import Calibration
+from coverset.core.estimate import Estimate
 from coverset.core.image_record import ImageRecord
 from coverset.core.multilabel import MultiLabelCalibration
 from coverset.core.outputs import Outputs
@@ -23,6 +24,7 @@ from coverset.core.scores import Score
 from coverset.core.shift_result import Shift
 from coverset.core.signals import Signals
 from coverset.core.steps import Steps
+from coverset.core.witness_view import WitnessView
 
 
 @dataclass
@@ -50,7 +52,7 @@ LAYOUTS = {
     "Calibration": Layout(
         Calibration,
         "alpha score scores labels partition cells weights allow_empty seed kind columns column_name signals sample "
-        "sample_rows model vae image_record assumption delta rehearsal adaptation",
+        "sample_rows witness model vae image_record assumption delta rehearsal adaptation",
     ),
     "Certificate": Layout(
         Certificate,
@@ -63,12 +65,13 @@ LAYOUTS = {
     "Outputs": Layout(
         Outputs,
         "logits kind ids labels classes groups signals skipped model vae image_record assumption why_unlabelled "
-        "column_name",
+        "column_name witness",
     ),
     "Adaptation": Layout(
         Adaptation, "method thresholds offset weights own_weight scale changes_sets shift batch figures"
     ),
     "Assumption": Layout(Assumption, "text estimated"),
+    "Estimate": Layout(Estimate, "value low high standard_error"),
     "ImageRecord": Layout(
         ImageRecord, "value_range size tiled resolution bands file_bands named_as depth scale_given tags"
     ),
@@ -83,7 +86,9 @@ LAYOUTS = {
     # A score's function is the user's code, and is never stored.
     "Score": Layout(Score, "name temperature randomize penalty free_ranks prior rank_caps"),
     "Shift": Layout(
-        Shift, "verdict p_value moved tested images displacement plain_coverage severity rehearsed_on"
+        Shift,
+        "verdict p_value moved tested images bands accuracy calibration_accuracy witness_share displacement "
+        "plain_coverage severity rehearsed_on",
     ),
     "Signals": Layout(
         Signals, "top top_neg_log_prob embedding reconstruction bands nodata weight trained_on digest others"
@@ -97,6 +102,7 @@ LAYOUTS = {
     "TileSizes": Layout(TileSizes, "smallest largest tiled"),
     "Trial": Layout(Trial, "sigma draws mean_size"),
     "Tuning": Layout(Tuning, "images tried"),
+    "WitnessView": Layout(WitnessView, "name bands rows embedding missing"),
 }
 _NAMES = {layout.record: name for name, layout in LAYOUTS.items()}
 

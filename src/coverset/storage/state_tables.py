@@ -52,9 +52,16 @@ class Facts:
         self._database.execute("CREATE TABLE facts (name PRIMARY KEY, value, checksum)")
 
     def get(self, name: str) -> bytes:
+        value = self.find(name)
+        if value is None:
+            raise DamageError
+        return value
+
+    def find(self, name: str) -> bytes | None:
+        """A value that a state may lack."""
         for _, value in _checked(self._database.execute(f"{self._SELECT} = ?", (name,)).fetchall()):
             return value
-        raise DamageError
+        return None
 
     def take(self, names: Sequence[str]) -> list[bytes]:
         """Get some values, and remove them."""

@@ -80,6 +80,7 @@ def infer(
     output: PathLike,
     model_settings: ModelSettings | None = None,
     vae: ModelSource | None = None,
+    witness: str = "auto",
     precision: str = "auto",
     device: str | None = None,
     engine: Engine | str | None = None,
@@ -91,6 +92,7 @@ def infer(
         images, engine: as for `cs.infer`.
         model, vae, precision, device: as for `cs.load_model`, or a model that is loaded.
         output: the file to write.
+        witness: "auto", "timm:NAME" or "none". It runs on up to 1,000 of the images, for `predict` to adapt by.
         model_settings: the settings of `cs.load_model`, or a JSON file of them.
         options: see `DataOptions`.
 
@@ -114,7 +116,9 @@ def infer(
     network = open_model(model, model_settings, precision, device, options)
     autoencoder = open_vae(vae, network, precision, device)
     with running(engine), journal_for(output) as journal:
-        outputs = inference.infer(network, source, vae=autoencoder, journal=journal, engine=engine)
+        outputs = inference.infer(
+            network, source, vae=autoencoder, witness=witness, journal=journal, engine=engine
+        )
         save(outputs, output)
     return Inferred(outputs, journal.resumed if journal else 0)
 
@@ -127,6 +131,7 @@ def calibrate(
     model: ModelSource | None = None,
     model_settings: ModelSettings | None = None,
     vae: ModelSource | None = None,
+    witness: str = "auto",
     labels: Labels | PathLike | None = None,
     alpha: float = 0.1,
     score: str | Score | ScoreFunction | None = None,
@@ -144,18 +149,19 @@ def calibrate(
     seed: int = 0,
     **options: Unpack[DataOptions],
 ) -> Fitted:
-    """Calibrate on labelled images or saved outputs. On images, also rehearse shifts for `predict` to adapt by.
+    """Calibrate on labelled images or saved outputs. On images, also run a witness for `predict` to adapt by.
 
     Args:
         data: images, which need a `model`; saved outputs; or a raster of probabilities.
         output: the file to write.
-        model, model_settings, vae, precision, device, options: as for `infer`.
+        model, model_settings, vae, witness, precision, device, options: as for `infer`.
         labels: each image's class if the data does not say, or the raster of labels.
         alpha, score, by, delta, allow_empty, seed: as for `cs.calibrate`.
         weighted: use the weight column of saved outputs.
         multilabel: images have several classes. See `cs.calibrate_multilabel`.
         allow_chance: go on even if the model is no better than chance.
-        rehearse, adapt_model: the passes of `cs.rehearse` (5,000, or 0 for none), and its option.
+        rehearse, adapt_model: the passes of `cs.rehearse`, and its option. By default there is no rehearsal,
+            or one of 5,000 passes with `adapt_model`.
         noise: as for `cs.infer`.
 
     Returns:
@@ -184,11 +190,14 @@ def calibrate(
         allow_empty=allow_empty,
         seed=seed,
     )
-    # Rehearsal corrupts clean images with torch, to adapt calibrated sets of one label each.
+    # Only calibrated sets of one label each are adapted, from clean images. Rehearsal needs torch.
     adaptable = not (noise or multilabel) and (recipe.score is None or recipe.score.calibrated)
-    rehearses = model is not None and rehearse != 0 and adaptable and find_spec("torch") is not None
-    if not rehearses:
+    if model is None or not adaptable:
+        refuse_unused("where nothing is adapted or no model runs", witness=witness not in ("auto", "none"))
+    can_rehearse = model is not None and rehearse != 0 and adaptable and find_spec("torch") is not None
+    if not can_rehearse:
         refuse_unused("where nothing is rehearsed", rehearse=rehearse or None, adapt_model=adapt_model)
+    rehearses = rehearse not in (None, 0) or adapt_model
     files: list[object] = [data, labels]
 
     def check_output() -> None:
@@ -207,7 +216,14 @@ def calibrate(
         check_output()
         _check_job(network, source, recipe, rehearse if rehearses else None)
         autoencoder = open_vae(vae, network, precision, device)
-        outputs = inference.infer(network, source, vae=autoencoder, noise=noise, seed=seed if noise else None)
+        outputs = inference.infer(
+            network,
+            source,
+            vae=autoencoder,
+            witness=witness if adaptable else None,
+            noise=noise,
+            seed=seed if noise else None,
+        )
 
     with naming(as_path(data) or ""):
         calibration = _fit(outputs, recipe, multilabel, weighted, _on_chance(allow_chance))

@@ -8,6 +8,7 @@ from coverset.core.errors import CoversetError, refuse_unused
 from coverset.core.multilabel import MultiLabelCalibration
 from coverset.data.sources import Source
 from coverset.shift.alignment import DefaultWithAlignment
+from coverset.shift.default import Default
 from coverset.workflows.inputs import BareOutputs, OpenedData, PixelRaster, is_scene, of_pixels
 from coverset.workflows.networks import own_function
 from coverset.workflows.options import PredictOptions
@@ -33,6 +34,7 @@ def refuse_unused_options(
             ("label_column", "id_column", "classes", "groups", "weights"),
             "on pixels",
         ),
+        (not isinstance(calibration, Calibration), ("witness",), "where sets are not adapted"),
         (not streamed, ("ids", "id_prefix"), "without `stream=`"),
         (
             streamed or not isinstance(calibration, Calibration),
@@ -45,6 +47,8 @@ def refuse_unused_options(
     for unused, names, reason in rules:
         if unused:
             refuse_unused(reason, **{name: options.get(name) for name in names})
+    if options.get("witness", "auto") not in ("auto", "none"):
+        raise CoversetError('Here `witness=` is "auto", for the calibration\'s own, or "none".')
     if isinstance(opened, PixelRaster):
         refuse_unused("on a raster of probabilities", stream=streamed)
 
@@ -62,13 +66,20 @@ def choose_adapter(
     if not isinstance(calibration, Calibration):
         refuse_unused("here: adapting would void this guarantee", adapt=method, adapt_model=aligns)
         return None
-    if streamed or of_pixels(opened):
-        reason = "in a stream, which follows its labels" if streamed else "on a raster of probabilities"
-        refuse_unused(reason, adapt=method, adapt_model=aligns)
+    if of_pixels(opened):
+        refuse_unused("on a raster of probabilities", adapt=method, adapt_model=aligns)
         return None
+    if streamed:
+        refuse_unused(
+            "in a stream, which takes the default adapter",
+            adapt=method not in (None, "auto"),
+            adapt_model=aligns,
+        )
     if method is None and not aligns and not _adapts_by_default(calibration):
         return None
-    adapter = DefaultWithAlignment() if aligns else adapter_of(own_function(method or "auto"))
+    adapter: Adapter = DefaultWithAlignment() if aligns else Default()
+    if method not in (None, "auto"):
+        adapter = adapter_of(own_function(method))
     adapter.check(calibration)
     return adapter
 

@@ -112,6 +112,7 @@ def _fit_methods(
     return {
         "plain": cs.Predictor(plain, model=model, vae=vae, adapt="none").predict,
         "WQLCP": cs.Predictor(plain, model=model, vae=vae, adapt="wqlcp").predict,
+        "default": cs.Predictor(plain, model=model, vae=vae).predict,
         "plain, noise-trained model": cs.Predictor(certificate.plain, model=hardened, adapt="none").predict,
         "certified, noise-trained model": cs.Predictor(certificate, model=hardened, seed=seed).predict,
     }

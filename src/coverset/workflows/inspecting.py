@@ -9,6 +9,7 @@ from coverset.core.calibration import Calibration
 from coverset.core.multilabel import MultiLabelCalibration
 from coverset.core.outputs import Outputs
 from coverset.core.paths import PathLike
+from coverset.core.witness_view import WitnessView
 from coverset.storage.archive import Saveable, load
 
 Facts = dict[str, Any]
@@ -39,6 +40,7 @@ def inspect(file: Saveable | PathLike) -> Facts:
         return facts | {
             "labelled": item.labels is not None,
             "signals": list(item.signals),
+            "witness": _witness(item.witness),
             "skipped": item.skipped,
         }
     facts["alpha"] = item.alpha
@@ -69,7 +71,12 @@ def _of_calibration(calibration: Calibration) -> Facts:
         "delta": calibration.delta,
         "tile_size": calibration.image_record and calibration.image_record.size,
         "rehearsed": calibration.rehearsal is not None,
+        "witness": _witness(calibration.witness),
     }
+
+
+def _witness(view: WitnessView | None) -> str | None:
+    return None if view is None else str(view)
 
 
 def _of_certificate(certificate: Certificate) -> Facts:

@@ -52,6 +52,7 @@ class PredictOptions(DataOptions, total=False):
         adapt: "auto" (the default) widens the sets if it finds a shift, and "none" only tests for one. Or a
             published method, or your own function. See `Calibration.adapt`.
         adapt_model: also fit a copy of the model to the images, where rehearsal says that it pays.
+        witness: "none" does without the calibration's witness.
         labels: the true classes, for `evaluate`; for a raster of probabilities, the raster of labels.
         groups, weights: each image's, if the calibration has them and the data does not carry them.
         ids, id_prefix: each image's id in a stream, and text to put before it.
@@ -61,6 +62,7 @@ class PredictOptions(DataOptions, total=False):
 
     adapt: str | Adapter | AdapterFunction | None
     adapt_model: bool
+    witness: str | None
     labels: Labels | PathLike | None
     groups: ArrayLike | None
     weights: ArrayLike | None

@@ -16,7 +16,8 @@ from coverset.core.sets import PredictionSets
 from coverset.core.shift_result import NOT_TESTED, Shift
 from coverset.data.pixels import PixelBlock, pixel_blocks
 from coverset.data.scenes import open_scene, raster_files
-from coverset.shift.detection import MOST_TESTED, shift_of
+from coverset.shift.default import examine
+from coverset.shift.detection import MOST_TESTED
 from coverset.storage.destinations import Kind, check_destinations
 from coverset.storage.maps import creating_map, placement
 from coverset.workflows.inputs import PixelRaster
@@ -63,7 +64,7 @@ class _Scan:
 
     def shift(self) -> Shift:
         sample = np.concatenate(self._sample)
-        return shift_of(self._calibration, Outputs(sample)) if len(sample) else NOT_TESTED
+        return examine(self._calibration, Outputs(sample)).shift if len(sample) else NOT_TESTED
 
 
 def write_pixel_map(calibration: OutputCalibration, raster: PixelRaster, path: PathLike) -> PixelMap:

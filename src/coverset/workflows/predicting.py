@@ -224,7 +224,9 @@ def monitor(
     check_destinations([(state, Kind.STATE)], list)
     watcher = Monitor(predictor.calibration, state, false_alarm_rate=false_alarm_rate, seed=seed)
     outputs = predictor.outputs_of(opened, {**options})
-    return Monitored(watcher.observe(outputs), outputs.skipped)
+    return Monitored(
+        watcher.observe(outputs, look=predictor.witness_of(opened, outputs, {})), outputs.skipped
+    )
 
 
 def journal_for(output: PathLike | None) -> AbstractContextManager[Journal | None]:

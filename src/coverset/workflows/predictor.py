@@ -3,12 +3,13 @@
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from coverset.certified.certificate import Certificate
 from coverset.core.adaptation import Adapter
@@ -27,11 +28,12 @@ from coverset.data.sources import Source
 from coverset.execution.engines import Engine
 from coverset.execution.inference import check_labelled, infer
 from coverset.execution.journal import Journal
+from coverset.execution.witnessing import Witness
 from coverset.models.loading import load_model, reload
 from coverset.models.network import Network, check_model
 from coverset.online.identity import fingerprint
 from coverset.online.stream import Stream
-from coverset.shift.detection import shift_of
+from coverset.shift.default import Default, Look, examine
 from coverset.shift.model_adapter import ModelAdapter
 from coverset.storage.archive import load
 from coverset.workflows.choices import choose_adapter, refuse_unused_options
@@ -86,6 +88,8 @@ class Predictor:
         self._lock = threading.Lock()
         self._engine = engine_of(engine)
         self._device = device
+        view = self.calibration.witness if isinstance(self.calibration, Calibration) else None
+        self._witness = (Witness(view.name, device), view.bands) if view else None
         self._defaults = given(defaults, PredictOptions)
         if stream is None or isinstance(stream, Stream):
             refuse_unused("without the path of a `stream=`", tracker=tracker, step=step, half_life=half_life)
@@ -159,9 +163,21 @@ class Predictor:
             outputs = adapter.infer(calibrations[0], self.network(), opened)
         else:
             outputs = self.outputs_of(opened, options, journal)
+        outputs = _with_groups(outputs, options)
+        look = self.witness_of(opened, outputs, options)
         if stream:
-            return [self._streamed(stream, outputs, options)]
-        return _nested([_tested_sets(each, outputs, adapter, options) for each in calibrations])
+            ids = _stream_ids(outputs, options)
+            return [stream.predict_pooled(outputs, ids, options.get("groups"), look, adapter is not None)]
+        return _nested([_tested_sets(each, outputs, adapter, look, options) for each in calibrations])
+
+    def witness_of(self, opened: OpenedData, outputs: Outputs, options: PredictOptions) -> Look | None:
+        """What gives the witness's view of the data, if that is not the one that `outputs` carry."""
+        if options.get("witness") == "none":
+            return lambda: None
+        if self._witness is None or not isinstance(opened, Source):
+            return None
+        witness, bands = self._witness
+        return cache(lambda: witness.look(self.network(), opened, outputs, bands).witness)
 
     def at_alphas(self, alphas: Sequence[float]) -> list[Any]:
         """The calibration at each of `alphas`, or else as it is."""
@@ -251,15 +267,6 @@ class Predictor:
             for certificate in certificates
         ]
 
-    def _streamed(self, stream: Stream, outputs: Outputs, options: PredictOptions) -> PredictionSets:
-        ids = options.get("ids", outputs.ids)
-        prefix = options.get("id_prefix")
-        if prefix:
-            names = range(len(outputs)) if ids is None else as_names(ids, len(outputs), "ids").tolist()
-            ids = [f"{prefix}{name}" for name in names]
-        shift = shift_of(stream.calibration, outputs)
-        return stream.predict(outputs, ids=ids, groups=options.get("groups")).tested(shift)
-
     def __repr__(self) -> str:
         return f"<Predictor of {self.calibration!r}>"
 
@@ -290,6 +297,23 @@ def _described(values: Any, options: PredictOptions) -> Any:
     return replace(as_outputs(values), kind=options["kind"]) if "kind" in options else values
 
 
+def _with_groups(outputs: Outputs, options: PredictOptions) -> Outputs:
+    """The caller's groups go with the outputs, so that each group is adapted by itself."""
+    groups = options.get("groups")
+    if groups is None:
+        return outputs
+    return replace(outputs, groups=as_names(by_id(groups, outputs.ids), len(outputs), "groups"))
+
+
+def _stream_ids(outputs: Outputs, options: PredictOptions) -> ArrayLike | None:
+    ids = options.get("ids", outputs.ids)
+    prefix = options.get("id_prefix")
+    if not prefix:
+        return ids
+    names = range(len(outputs)) if ids is None else as_names(ids, len(outputs), "ids").tolist()
+    return [f"{prefix}{name}" for name in names]
+
+
 def _encoded(
     calibration: Calibration | MultiLabelCalibration, outputs: Outputs, labels: Labels
 ) -> np.ndarray:
@@ -302,20 +326,22 @@ def _tested_sets(
     calibration: Calibration | MultiLabelCalibration,
     outputs: Outputs,
     adapter: Adapter | None,
+    look: Look | None,
     options: PredictOptions,
 ) -> PredictionSets:
     if isinstance(calibration, MultiLabelCalibration):
-        return calibration.predict(outputs).tested(shift_of(calibration, outputs))
+        return calibration.predict(outputs).tested(examine(calibration, outputs).shift)
     weights = options.get("weights")
     if weights is not None:  # the test and the p-values need them too
         outputs = replace(
             outputs,
             signals=outputs.signals | {"weight": as_weights(by_id(weights, outputs.ids), len(outputs))},
         )
-    if adapter and len(outputs):
-        calibration = calibration.adapt(outputs, method=adapter)
-    sets = calibration.predict(outputs, groups=options.get("groups"), weights=weights)
-    return sets if sets.shift.images else sets.tested(shift_of(calibration, outputs))
+    if isinstance(adapter, Default):
+        adapter = replace(adapter, look=look)
+    adapted = calibration.adapt(outputs, method=adapter) if adapter and len(outputs) else calibration
+    sets = adapted.predict(outputs, groups=options.get("groups"), weights=weights)
+    return sets if sets.shift.images else sets.tested(examine(calibration, outputs, look).shift)
 
 
 def _nested(results: list[PredictionSets]) -> list[PredictionSets]:

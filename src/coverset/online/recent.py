@@ -1,0 +1,165 @@
+"""The recent images of a stream or a monitor, pooled so that small batches are judged as one large one."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from coverset.core.calibration import Calibration
+from coverset.core.outputs import Outputs
+from coverset.core.shift_result import Shift
+from coverset.core.signals import Signals
+from coverset.core.witness_view import WitnessView
+from coverset.shift.default import Examined, examine
+from coverset.shift.detection import detect
+from coverset.shift.signals import SharedSignals, shared_signals
+from coverset.storage import archive
+from coverset.storage.state_records import pack, unpack
+from coverset.storage.state_tables import Facts
+
+MOST_POOLED = 300
+_MOST_POOLED_VALUES = 1 << 20
+# The pool is examined again after this many new images, so that a single request seldom pays for it.
+_BETWEEN_LOOKS = 10
+# The pool starts afresh where its newest images, or this many, differ from the others at this p-value.
+_LONGER_TAIL = 40
+_CHANGE_P_VALUE = 0.005
+
+
+@dataclass
+class Pool:
+    """The fact "recent".
+
+    Attributes:
+        parts: the facts that hold its images. The first has been examined, and the others not.
+        waiting: the images in those others.
+        looks: how often it has been examined.
+        shifted: whether a shift was then found.
+        since: how many images had come before it last started afresh.
+        labels: the labels that have come for images since then, each weighted by how recent its image is.
+    """
+
+    parts: int = 0
+    waiting: int = 0
+    looks: int = 0
+    shifted: bool = False
+    since: int = 0
+    labels: float = 0.0
+
+    @classmethod
+    def read(cls, facts: Facts) -> "Pool":
+        packed = facts.find("recent")
+        return cls() if packed is None else unpack(cls, packed)
+
+    def write(self, facts: Facts) -> None:
+        facts.put("recent", pack(self))
+
+
+class RecentImages:
+    """Keeps a pool in a state's facts. Its methods are called within one transaction."""
+
+    def __init__(self, calibration: Calibration) -> None:
+        self._calibration = calibration
+        self._most = int(np.clip(_MOST_POOLED_VALUES // calibration.columns, _LONGER_TAIL, MOST_POOLED))
+        # What the examined part showed, under that part's bytes. Another process may have changed the part.
+        self._found: dict[bytes, Examined] = {}
+
+    def add(self, facts: Facts, pool: Pool, new: Outputs, own: Shift, earlier: int) -> Examined | None:
+        """Add `new`, and change `pool` to match.
+
+        Args:
+            facts, pool: the state.
+            new: images that were not met before.
+            own: the test of their batch by itself.
+            earlier: how many images came before them.
+
+        Returns:
+            What the pool shows, or None if it has not been examined yet.
+        """
+        if pool.waiting + len(new) >= _BETWEEN_LOOKS or (len(new) and own.found and not pool.shifted):
+            self._look_again(facts, pool, new, own, earlier)
+        elif len(new):
+            facts.put(_name(pool.parts), archive.to_bytes(_joined([new])))
+            pool.parts += 1
+            pool.waiting += len(new)
+        if not pool.looks:
+            return None
+        examined = facts.get(_name(0))
+        if examined not in self._found:
+            self._found = {examined: examine(self._calibration, _read(examined))}
+        return self._found[examined]
+
+    def _look_again(self, facts: Facts, pool: Pool, new: Outputs, own: Shift, earlier: int) -> None:
+        parts = [_read(part) for part in facts.take([_name(place) for place in range(pool.parts)])]
+        alone = len(new) >= self._most
+        images = _joined([*parts, _bounded(new, self._most)])
+        newest = min(len(new), self._most) + pool.waiting
+        tail = self._changed_tail(images, newest)
+        if tail:
+            pool.since = earlier + len(new) - max(tail, len(new))
+            pool.labels = 0.0
+        images = images[-min(tail or self._most, self._most) :]
+        found = examine(self._calibration, new, shift=own) if alone else examine(self._calibration, images)
+        packed = archive.to_bytes(images)
+        facts.put(_name(0), packed)
+        self._found = {packed: found}
+        pool.parts = 1
+        pool.waiting = 0
+        pool.looks += 1
+        pool.shifted = found.shift.found
+
+    def _changed_tail(self, images: Outputs, newest: int) -> int | None:
+        """The number of last images that differ from those before them, as when a shift starts or ends."""
+        signals = shared_signals(self._calibration, images).after
+        for tail in sorted({newest, max(newest, _LONGER_TAIL)}):
+            if len(images) - tail >= _BETWEEN_LOOKS:
+                sides = SharedSignals(signals.rows(slice(-tail)), signals.rows(slice(-tail, None)))
+                if (detect(self._calibration, sides).p_value or 1) <= _CHANGE_P_VALUE:
+                    return tail
+        return None
+
+
+def _name(place: int) -> str:
+    return f"recent {place}"
+
+
+def _read(part: bytes) -> Outputs:
+    return archive.from_bytes(part, "The pool of recent images", None)
+
+
+def _bounded(outputs: Outputs, most: int) -> Outputs:
+    """A random sample, of the images that the witness saw if those are enough."""
+    if len(outputs) <= most:
+        return outputs
+    among = outputs.witness.rows if outputs.witness and len(outputs.witness) >= most else len(outputs)
+    return outputs[np.random.default_rng(0).choice(among, most, replace=False)]
+
+
+def _joined(parts: list[Outputs]) -> Outputs:
+    """The outputs one after another, with the signals and the groups that they all have."""
+    last = parts[-1]
+    signals = {
+        name: np.concatenate([part.signals[name] for part in parts])
+        for name, values in last.signals.items()
+        if all(name in part.signals and part.signals[name].shape[1:] == values.shape[1:] for part in parts)
+    }
+    groups = [part.groups for part in parts if part.groups is not None]
+    return Outputs(
+        np.concatenate([part.logits for part in parts], dtype=np.float32),
+        groups=np.concatenate(groups) if len(groups) == len(parts) else None,
+        signals=Signals.of(signals),
+        witness=_joined_views(parts),
+    )
+
+
+def _joined_views(parts: list[Outputs]) -> WitnessView | None:
+    starts = np.cumsum([0, *map(len, parts)])
+    views = [(start, part.witness) for start, part in zip(starts, parts, strict=False) if part.witness]
+    if not views:
+        return None
+    _, newest = views[-1]
+    alike = [(start, view) for start, view in views if view.is_like(newest)]
+    return replace(
+        newest,
+        rows=np.concatenate([start + view.rows for start, view in alike]),
+        embedding=np.concatenate([view.embedding for _, view in alike]),
+    )

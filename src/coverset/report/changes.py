@@ -1,0 +1,60 @@
+"""What moved in a shift, in everyday words."""
+
+from typing import NamedTuple
+
+from coverset.core.errors import listing
+from coverset.core.shift_result import Shift
+from coverset.shift.signals import BAND_STATISTICS
+
+# What a fall and a rise of each band statistic look like.
+_WORDS = {
+    "brightness": ("darker", "brighter"),
+    "contrast": ("lower in contrast", "higher in contrast"),
+    "detail": ("blurrier", "noisier or sharper"),
+}
+# A statistic that moved less than this share of the farthest is not worth a word.
+_NOTABLE = 0.5
+
+
+class Change(NamedTuple):
+    """Words that follow "the images are", and the signal that shows it best."""
+
+    words: str
+    signal: str
+
+
+def band_changes(shift: Shift) -> list[Change]:
+    """Each thing that happened to the bands, once. Darker images also lose contrast and detail, which goes unsaid."""
+    by_statistic = {statistic: _of_bands(shift, statistic) for statistic in BAND_STATISTICS}
+    farthest = max((abs(change) for bands in by_statistic.values() for change in bands.values()), default=0)
+    changes = []
+    explained: set[tuple[str, bool]] = set()
+    for statistic, bands in by_statistic.items():
+        for rose in (False, True):
+            moved = [band for band, change in bands.items() if (change > 0) == rose]
+            unexplained = [band for band in moved if (band, rose) not in explained]
+            if any(abs(bands[band]) >= _NOTABLE * farthest > 0 for band in unexplained):
+                where = "" if len(moved) == shift.bands else f" in band {listing(moved, 4)}"
+                changes.append(Change(_WORDS[statistic][rose] + where, f"{statistic} of band {moved[0]}"))
+                explained |= {(band, rose) for band in moved}
+    return changes
+
+
+def _of_bands(shift: Shift, statistic: str) -> dict[str, float]:
+    prefix = f"{statistic} of band "
+    return {
+        name.removeprefix(prefix): change for name, change in shift.moved.items() if name.startswith(prefix)
+    }
+
+
+def what_changed(shift: Shift) -> str:
+    """A clause such as "the images are darker"."""
+    if shift.moved.get("share of nodata", 0) > 0:
+        return "the images have more nodata"
+    if changes := band_changes(shift):
+        return f"the images are {' and '.join(change.words for change in changes[:2])}"
+    if shift.moved.get("confidence", 0) < 0:
+        return "the model is less sure of the images"
+    if set(shift.moved) == {"class mix"}:
+        return "the model predicts another mix of classes"
+    return "the images differ from the calibration images"

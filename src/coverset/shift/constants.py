@@ -1,0 +1,28 @@
+"""Every constant of the default adapter that was tuned, on the design part of benchmarks/shift.py."""
+
+# Diagnose: at this displacement, all of the move of a batch's mean is taken for damage, and none for class mix.
+FULL_DAMAGE = 0.2
+
+# Forecast: an opinion is flattened by the share of its confidence that is left, to a power. That is lower with
+# many classes, where flattening moves more probability. Between these counts of classes it is interpolated.
+CLASS_COUNTS = (10, 1000)
+CONFIDENCE_POWERS = (1.75, 0.3)
+# Beside a witness, the model's opinion is flattened by the share of their agreement that is left, to this power.
+AGREEMENT_POWER = 2.0
+# The two err together less often under a shift than on the calibration images, so their sum counts for more.
+SHARPENING = 1.3
+# The penalty of the witness's ridge regression, on embeddings of length 1.
+RIDGE = 0.3
+# The witness starts to count at the first of these shares of the model's accuracy, and counts in full at the second.
+EARNED = (0.5, 0.8)
+
+# The standard error of the estimated accuracy, for each point that it has fallen: with a witness, and without.
+ERROR_WITH_WITNESS = 0.12
+ERROR_ALONE = 0.25
+# And the least that it has once a shift is found.
+LEAST_ERROR = 0.02
+
+# Verdict: a shift is slight if the accuracy falls by less than this, and if it is mostly a new class mix.
+SLIGHT_FALL = 0.05
+# With less than this share of the accuracy above chance left, the forecast cannot be relied on.
+SEVERE = 0.25
