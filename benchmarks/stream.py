@@ -25,7 +25,7 @@ def hazy(images, strengths, seed):
 
 def unseen():
     """The western tiles that the model neither trained nor calibrated on."""
-    paths, labels = listed("eurosat_rgb")
+    paths, labels = listed("west")
     return cached("stream-tiles", lambda: {"images": thumbnails(paths[2300:], 64), "labels": labels[2300:]})
 
 

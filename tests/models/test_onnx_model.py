@@ -74,7 +74,7 @@ def test_onnx_gives_torchs_coverage_without_importing_torch(cli, tmp_path, fixed
     code = """if True:
         import sys
         from coverset.cli import main
-        model = "--model m.onnx --model-settings m.json --rehearse 0"
+        model = "--model m.onnx --model-settings m.json --witness none"
         assert not main(f"calibrate old {model} --allow-empty -o a.cal".split())
         assert not main("evaluate a.cal new --json".split())
         assert "torch" not in sys.modules

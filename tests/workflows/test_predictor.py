@@ -118,7 +118,7 @@ def test_threads_may_share_it(work, name, options):
 
 
 def test_a_stream_follows_its_labels(tmp_path):
-    predictor = cs.Predictor(cs.calibrate(world(1000, 0)), stream=tmp_path / "stream.state")
+    predictor = cs.Predictor(cs.calibrate(world(1000, 0)), stream=tmp_path / "stream.state", adapt="none")
     coverages = []
     for day in range(30):
         batch = world(100, day + 1, 0.45, 0.4)

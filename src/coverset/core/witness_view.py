@@ -35,7 +35,8 @@ class WitnessView:
 
     def is_like(self, other: "WitnessView") -> bool:
         """Whether both views hold embeddings that can be compared."""
-        return bool(self and other) and (self.name, self.bands) == (other.name, other.bands)
+        same_network = self.name == other.name and self.embedding.shape[1:] == other.embedding.shape[1:]
+        return bool(self and other) and same_network and self.bands == other.bands
 
     def __str__(self) -> str:
         return f"none, as {self.name} could not be loaded" if self.missing else self.name

@@ -1,7 +1,10 @@
 """Every constant of the default adapter that was tuned, on the design part of benchmarks/shift.py."""
 
-# Diagnose: at this displacement, all of the move of a batch's mean is taken for damage, and none for class mix.
-FULL_DAMAGE = 0.2
+# Diagnose: below the first displacement, the move of a batch's mean is put down to a new class mix. Above the
+# second, it is put down to damage.
+DAMAGE = (0.1, 0.2)
+# Images that are less sure than all but this share of the calibration's are left out of the displacement.
+UNSURE_SHARE = 0.2
 
 # Forecast: an opinion is flattened by the share of its confidence that is left, to a power. That is lower with
 # many classes, where flattening moves more probability. Between these counts of classes it is interpolated.
@@ -25,4 +28,4 @@ LEAST_ERROR = 0.02
 # Verdict: a shift is slight if the accuracy falls by less than this, and if it is mostly a new class mix.
 SLIGHT_FALL = 0.05
 # With less than this share of the accuracy above chance left, the forecast cannot be relied on.
-SEVERE = 0.25
+SEVERE = 0.15

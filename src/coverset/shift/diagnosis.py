@@ -15,8 +15,12 @@ _TINY = 1e-12
 def displacement(old: Sample, new: Sample) -> float:
     """How far new images lie, on average, from old ones of their predicted class, in within-class spreads.
 
-    It is +inf if too few share a class to tell.
+    Unsure images are left out, since a new class mix changes which mistakes are made among them. It is +inf if
+    too few of the others share a class to tell.
     """
+    least_margin = np.quantile(_margins(old), constants.UNSURE_SHARE)
+    old = old[_margins(old) >= least_margin]
+    new = new[_margins(new) >= least_margin]
     classes, member, counts = np.unique(old.top, return_inverse=True, return_counts=True)
     new_top = new.top
     known = np.isin(new_top, classes)
@@ -33,15 +37,36 @@ def displacement(old: Sample, new: Sample) -> float:
     return float(np.sqrt(max(np.square(residuals.mean(axis=0)).sum() - chance, 0) / max(within, _TINY)))
 
 
+def _margins(images: Sample) -> np.ndarray:
+    second, first = np.partition(images.logits, -2, axis=1)[:, -2:].T
+    return first - second
+
+
 def damage_share(displacement: float) -> float:
     """The share of the move of a batch's mean that is put down to damage.
 
-    >>> damage_share(0), damage_share(constants.FULL_DAMAGE / 2), damage_share(np.inf)
-    (0.0, 0.25, 1.0)
+    >>> damage_share(0.05), round(damage_share(0.15), 3), damage_share(np.inf)
+    (0.0, 0.5, 1.0)
     """
-    return min(1.0, (displacement / constants.FULL_DAMAGE) ** 2)
+    return float(np.interp(displacement, constants.DAMAGE, (0, 1)))
 
 
 def without_damage(old: np.ndarray, new: np.ndarray, share: float) -> np.ndarray:
     """`new` (n, features), with that share of the move of their mean taken back."""
     return new - np.float32(share) * (new.mean(axis=0) - old.mean(axis=0))
+
+
+def without_inflation(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """`new` logits, shrunk if they spread wider than old ones of the same top class do.
+
+    Noise has no common direction, so it leaves no displacement. But it can make a model more confident.
+    """
+    classes = old.shape[1]
+    old_top = old.argmax(axis=1)
+    spread = old.std(axis=1)
+    # One more image of the mean spread serves the classes that were never predicted.
+    usual = (np.bincount(old_top, spread, classes) + spread.mean()) / (
+        np.bincount(old_top, minlength=classes) + 1
+    )
+    inflation = new.std(axis=1).mean() / max(usual[new.argmax(axis=1)].mean(), _TINY)
+    return new / np.float32(max(1, inflation))

@@ -12,7 +12,7 @@ import numpy as np
 
 from coverset.core.estimate import Estimate
 from coverset.shift import constants
-from coverset.shift.diagnosis import damage_share, displacement, without_damage
+from coverset.shift.diagnosis import damage_share, displacement, without_damage, without_inflation
 from coverset.shift.opinions import ModelOpinion, WitnessOpinion, fit_weights
 from coverset.shift.samples import Sample
 
@@ -70,7 +70,8 @@ class Forecaster:
         old = self.old[peers]
         damage = damage_share(displacement(old, new))
         model_before = self.model(old.logits)
-        model_after = self.model(without_damage(old.logits, new.logits, damage))
+        repaired = without_inflation(old.logits, without_damage(old.logits, new.logits, damage))
+        model_after = self.model(repaired)
         alone = rehearsed
         if alone is None:
             alone = softmax(_by_confidence(model_before, model_after) * model_after, axis=1)
