@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from common import cached, data, print_table, stored, thumbnails
-from shift_data import listed, model_for, outputs_for, vae_for
+from shift_data import listed, model_for, outputs_for, vae_for, with_reconstruction
 
 import coverset as cs
 from coverset.shift.corruptions import corrupt, haze
@@ -107,7 +107,7 @@ def calm_monitor(clean, seed):
 
 
 def monitoring(runs=1000):
-    clean = outputs_for(*MODEL, "calibration")
+    clean = with_reconstruction(outputs_for(*MODEL, "calibration"), MODEL[0], "calibration")
     false_alarms = sum(calm_monitor(clean, seed)[1].alarm for seed in range(runs))
     title = "False alarms at a rate of 0.01"
     print_table(title, ["runs of 600 unshifted images", "false alarms"], [[runs, false_alarms]])

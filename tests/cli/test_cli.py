@@ -68,7 +68,7 @@ def test_plain_and_adapted_sets(cli, work):
     assert direct == saved and direct["adaptation"]["severity"] > 1.5
     assert direct["guarantee"]["kind"] == "estimated" and direct["mean_size"] > figures["mean_size"]
     told = cli("predict", "a.cal", work / "noisy", "-o", "sets.jsonl").out
-    assert "A shift was found" in told and "The images are noisier or sharper" in told
+    assert "A shift was found" in told and "The images are higher in contrast" in told
     assert "No shift was found" in cli("predict", "a.cal", work / "test" / "Sand" / "2.png").err
     assert len(cs.load("a.cal").witness) == len(cs.load("a.cal").sample)
     assert "Exact" in cli("inspect", "a.cal").out

@@ -30,6 +30,7 @@ def test_confidence_and_credibility():
     assert (*found.values[0], *found.credibility, *found.confidence) == pytest.approx((0.8, 0.3, 0.8, 0.7))
 
 
+@pytest.mark.filterwarnings("ignore:.*Labels are needed")
 @pytest.mark.parametrize("method", ["auto", "qtc", "ecp", "label-shift"])
 def test_the_p_values_of_an_adapted_calibration_agree_with_its_sets(method):
     calibration = cs.calibrate(LOGITS[:1000], LABELS[:1000], allow_empty=True)

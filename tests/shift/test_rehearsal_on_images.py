@@ -75,7 +75,7 @@ def test_eacp_lowers_the_entropy_and_then_scales_as_ecp_does():
 
 
 @quiet
-def test_rehearsing_on_images_brings_coverage_nearer_the_target():
+def test_rehearsing_on_images_narrows_sets_that_lost_confidence_would_widen_too_far():
     patterns = 0.012 * np.random.default_rng(0).normal(size=(8, 3, 8, 8))
     patterns -= patterns.mean(axis=(2, 3), keepdims=True)
     model = cs.Model(linear(patterns / 0.05**2))
@@ -92,8 +92,5 @@ def test_rehearsing_on_images_brings_coverage_nearer_the_target():
     for faulty in (0.3 * new, new * np.float32([0, 1, 1])[:, None, None]):
         outputs = cs.infer(model, faulty, labels=truth)
         assert coverage(plain, outputs) < 0.8
-        assert (
-            0.88
-            < coverage(rehearsed.adapt(outputs), outputs)
-            < coverage(plain.adapt(outputs), outputs) - 0.02
-        )
+        without, after = (cs.evaluate(each.adapt(outputs).predict(outputs)) for each in (plain, rehearsed))
+        assert after.coverage > 0.88 and after.mean_size < 0.95 * without.mean_size

@@ -35,6 +35,7 @@ class Shift:
         tested: the kinds of signal that were compared.
         images: how many new images were compared.
         bands: how many bands they have, if their statistics were compared.
+        sharpness: their fine detail for each unit of contrast, over the calibration images'.
         accuracy: an `Estimate` of how often the top class is right on the new images.
         calibration_accuracy: how often it was right on the calibration images.
         witness_share: how far the forecast rests on the witness, from 0 to 1.
@@ -50,6 +51,7 @@ class Shift:
     tested: tuple[str, ...] = ()
     images: int = 0
     bands: int = 0
+    sharpness: float | None = None
     accuracy: Estimate | None = None
     calibration_accuracy: float | None = None
     witness_share: float | None = None
@@ -64,6 +66,11 @@ class Shift:
     @property
     def found(self) -> bool:
         return self.p_value is not None and self.p_value <= FALSE_ALARM_RATE
+
+    @property
+    def may_be_collapse(self) -> bool:
+        """Whether the mix of predicted classes moved, with no embedding to tell a new mix from a model's failure."""
+        return "class mix" in self.moved and "embedding" not in self.tested
 
     def to_dict(self) -> dict[str, object]:
         """The verdict, and the figures that were worked out."""

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from coverset.core.errors import listing
 from coverset.core.shift_result import Shift
-from coverset.shift.signals import BAND_STATISTICS
 
 # What a fall and a rise of each band statistic look like.
 _WORDS = {
@@ -12,8 +11,10 @@ _WORDS = {
     "contrast": ("lower in contrast", "higher in contrast"),
     "detail": ("blurrier", "noisier or sharper"),
 }
-# A statistic that moved less than this share of the farthest is not worth a word.
-_NOTABLE = 0.5
+# A change of fewer spreads than this is not worth a word.
+_NOTABLE = 0.3
+# Fine detail that moved within this factor of the contrast has only followed it.
+_SHARPER = 1.1
 
 
 class Change(NamedTuple):
@@ -25,16 +26,17 @@ class Change(NamedTuple):
 
 def band_changes(shift: Shift) -> list[Change]:
     """Each thing that happened to the bands, once. Darker images also lose contrast and detail, which goes unsaid."""
-    by_statistic = {statistic: _of_bands(shift, statistic) for statistic in BAND_STATISTICS}
-    farthest = max((abs(change) for bands in by_statistic.values() for change in bands.values()), default=0)
+    statistics = ["brightness", "detail", "contrast"]
+    if 1 / _SHARPER < (shift.sharpness or 1) < _SHARPER:
+        statistics = ["brightness", "contrast", "detail"]
     changes = []
     explained: set[tuple[str, bool]] = set()
-    for statistic, bands in by_statistic.items():
+    for statistic in statistics:
+        bands = _of_bands(shift, statistic)
         for rose in (False, True):
             moved = [band for band, change in bands.items() if (change > 0) == rose]
-            unexplained = [band for band in moved if (band, rose) not in explained]
-            if any(abs(bands[band]) >= _NOTABLE * farthest > 0 for band in unexplained):
-                where = "" if len(moved) == shift.bands else f" in band {listing(moved, 4)}"
+            if any(abs(bands[band]) >= _NOTABLE and (band, rose) not in explained for band in moved):
+                where = "" if 2 * len(moved) > shift.bands else f" in band {listing(moved, 4)}"
                 changes.append(Change(_WORDS[statistic][rose] + where, f"{statistic} of band {moved[0]}"))
                 explained |= {(band, rose) for band in moved}
     return changes

@@ -9,7 +9,7 @@ UNSURE_SHARE = 0.2
 # Forecast: an opinion is flattened by the share of its confidence that is left, to a power. That is lower with
 # many classes, where flattening moves more probability. Between these counts of classes it is interpolated.
 CLASS_COUNTS = (10, 1000)
-CONFIDENCE_POWERS = (1.75, 0.3)
+CONFIDENCE_POWERS = (1.75, 0.2)
 # Beside a witness, the model's opinion is flattened by the share of their agreement that is left, to this power.
 AGREEMENT_POWER = 2.0
 # The two err together less often under a shift than on the calibration images, so their sum counts for more.
@@ -18,6 +18,9 @@ SHARPENING = 1.3
 RIDGE = 0.3
 # The witness starts to count at the first of these shares of the model's accuracy, and counts in full at the second.
 EARNED = (0.5, 0.8)
+
+# Widen: a class's own threshold moves in full if the class has this much of its usual share of the images.
+PRESENT = 0.5
 
 # The standard error of the estimated accuracy, for each point that it has fallen: with a witness, and without.
 ERROR_WITH_WITNESS = 0.12
@@ -29,3 +32,5 @@ LEAST_ERROR = 0.02
 SLIGHT_FALL = 0.05
 # With less than this share of the accuracy above chance left, the forecast cannot be relied on.
 SEVERE = 0.15
+# A new class mix gets a warning if, were it all damage, the accuracy would be this much lower.
+UNSURE_FALL = 0.45

@@ -77,6 +77,15 @@ def warn_if_severe(shift: Shift) -> None:
             "The model has probably lost most of its accuracy on these images, so the sets are wide and their "
             "coverage is unsure. Labels are needed: draw images to label with coverset sample."
         )
+    elif shift.may_be_collapse and _fall_to_low_end(shift) > constants.UNSURE_FALL:
+        warn(
+            "Most images were put in a few classes. That was taken for a new mix of classes, but from logits alone "
+            "it may as well be a model that has failed. Labels are needed: draw images to label with coverset sample."
+        )
+
+
+def _fall_to_low_end(shift: Shift) -> float:
+    return shift.accuracy.value - shift.accuracy.low if shift.accuracy else 0.0
 
 
 def _is_tuned(outputs: Outputs) -> bool:
@@ -90,6 +99,10 @@ def _after_shift(calibration: Calibration, new: Outputs, shift: Shift) -> Examin
         calibration, _forecaster(calibration, old), sample, scores, _is_tuned(new)
     )
     accuracy = shifted_accuracy(forecast, sample.top, calibration.accuracy, len(new))
+    if shift.may_be_collapse and not forecast.witness_share:
+        # If the true mix is as it was, the images that swell some classes are all mistaken.
+        lowest = calibration.accuracy * (1 - shift.moved["class mix"])
+        accuracy = replace(accuracy, low=min(accuracy.low, lowest))
     moved = displacement(old, sample)
     shift = replace(
         shift,
@@ -119,13 +132,14 @@ def _by_group(
 ) -> tuple[Forecast, np.ndarray]:
     """The forecast and the thresholds. Each group has its own, since one may drift while the others do not."""
     plain = calibration.thresholds
+    mix = np.bincount(calibration.labels, minlength=len(calibration.classes)) / calibration.image_count
     all_old = np.arange(len(forecaster.old))
 
     def forecast_of(images: Sample, peers: np.ndarray) -> Forecast:
         return forecaster.forecast(images, peers, rehearsed_probabilities(calibration, images.outputs, tuned))
 
     forecast = forecast_of(new, all_old)
-    pooled = widened(scores, forecast.probabilities, plain.min(axis=0), calibration.alpha)
+    pooled = widened(scores, forecast.probabilities, plain.min(axis=0), calibration.alpha, mix)
     thresholds = np.maximum(plain, pooled)
     for row in np.unique(new.table_rows[new.table_rows < len(plain)]):
         members = np.flatnonzero(new.table_rows == row)
@@ -133,7 +147,7 @@ def _by_group(
             peers = np.flatnonzero(forecaster.old.table_rows == row)
             own = forecast_of(new[members], peers if len(peers) >= _FEWEST_IN_GROUP else all_old)
             forecast.probabilities[members] = own.probabilities
-            thresholds[row] = widened(scores[members], own.probabilities, plain[row], calibration.alpha)
+            thresholds[row] = widened(scores[members], own.probabilities, plain[row], calibration.alpha, mix)
     return forecast, thresholds
 
 

@@ -91,7 +91,13 @@ def detect(calibration: Calibrated, shared: SharedSignals) -> Shift:
         tested=tuple(kind for name, kind in _KINDS_OF_SIGNAL.items() if name in both),
         images=new,
         bands=0 if both.bands is None else both.bands.shape[1],
+        sharpness=None if both.bands is None else _sharpness(after["bands"]) / _sharpness(before["bands"]),
     )
+
+
+def _sharpness(bands: np.ndarray) -> float:
+    _, contrast, detail = bands.mean(axis=(0, 1), dtype=np.float64) + _TINY
+    return float(detail / contrast)
 
 
 def _thinned_to_overlap(

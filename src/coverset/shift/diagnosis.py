@@ -57,16 +57,15 @@ def without_damage(old: np.ndarray, new: np.ndarray, share: float) -> np.ndarray
 
 
 def without_inflation(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """`new` logits, shrunk if they spread wider than old ones of the same top class do.
+    """`new` centred logits, shrunk if their peaks stand higher than those of old images of the same top class.
 
     Noise has no common direction, so it leaves no displacement. But it can make a model more confident.
     """
     classes = old.shape[1]
     old_top = old.argmax(axis=1)
-    spread = old.std(axis=1)
-    # One more image of the mean spread serves the classes that were never predicted.
-    usual = (np.bincount(old_top, spread, classes) + spread.mean()) / (
-        np.bincount(old_top, minlength=classes) + 1
-    )
-    inflation = new.std(axis=1).mean() / max(usual[new.argmax(axis=1)].mean(), _TINY)
+    peaks = old.max(axis=1)
+    # One more image with the mean peak serves the classes that were never predicted.
+    totals = np.bincount(old_top, peaks, classes) + peaks.mean()
+    usual = totals / (np.bincount(old_top, minlength=classes) + 1)
+    inflation = new.max(axis=1).mean() / max(usual[new.argmax(axis=1)].mean(), _TINY)
     return new / np.float32(max(1, inflation))

@@ -63,7 +63,7 @@ class Forecaster:
         Args:
             new: images that shifted alike.
             peers: the rows of the old images that they should resemble.
-            rehearsed: probabilities from a rehearsal, in place of those from the model's confidence.
+            rehearsed: probabilities from a rehearsal, which count as much as the model's own.
         """
         from scipy.special import softmax
 
@@ -72,9 +72,10 @@ class Forecaster:
         model_before = self.model(old.logits)
         repaired = without_inflation(old.logits, without_damage(old.logits, new.logits, damage))
         model_after = self.model(repaired)
-        alone = rehearsed
-        if alone is None:
-            alone = softmax(_by_confidence(model_before, model_after) * model_after, axis=1)
+        alone = softmax(_by_confidence(model_before, model_after) * model_after, axis=1)
+        if rehearsed is not None:
+            # Rehearsal alone is far too hopeful of a shift unlike those that it met.
+            alone = (alone + rehearsed) / 2
         if self.witness is None or old.witness is None or new.witness is None:
             return Forecast(alone, 0.0)
 

@@ -5,18 +5,30 @@ import numpy as np
 from coverset.core.calibration import Calibration
 from coverset.core.sets import fill_empty
 from coverset.core.threshold import Cells
+from coverset.shift import constants
+
+_TINY = 1e-12
 
 
-def widened(scores: np.ndarray, probabilities: np.ndarray, plain: np.ndarray, alpha: float) -> np.ndarray:
+def widened(
+    scores: np.ndarray, probabilities: np.ndarray, plain: np.ndarray, alpha: float, usual_mix: np.ndarray
+) -> np.ndarray:
     """The thresholds (classes or 1,) at which the forecast expects a coverage of 1 - alpha, or the `plain` ones.
 
-    >>> widened(np.array([[0.0, 1, 2]]), np.array([[0.5, 0.3, 0.2]]), np.array([0.5]), alpha=0.25)
+    `usual_mix` is each class's share of the calibration images.
+
+    >>> widened(np.array([[0.0, 1, 2]]), np.array([[0.5, 0.3, 0.2]]), np.array([0.5]), 0.25, np.ones(3) / 3)
     array([1.])
     """
     columns = np.broadcast_to(np.arange(len(plain)), scores.shape).ravel() if len(plain) > 1 else None
     cells = Cells(scores.ravel(), columns, probabilities.ravel().astype(np.float64))
-    needed = [float(cells.threshold(column, alpha, 0.0)) for column in range(len(plain))]
-    return np.maximum(needed, plain)
+    needed = np.maximum([float(cells.threshold(column, alpha, 0.0)) for column in range(len(plain))], plain)
+    if columns is None:
+        return needed
+    # The little probability of a class that is absent lies on other classes' images, and asks for too much.
+    present = probabilities.mean(axis=0) / np.maximum(constants.PRESENT * usual_mix, _TINY)
+    with np.errstate(invalid="ignore"):  # an infinite threshold stays so
+        return np.fmax(plain, plain + np.minimum(present, 1) ** 2 * (needed - plain))
 
 
 def plain_coverage(

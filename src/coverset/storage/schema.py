@@ -87,8 +87,8 @@ LAYOUTS = {
     "Score": Layout(Score, "name temperature randomize penalty free_ranks prior rank_caps"),
     "Shift": Layout(
         Shift,
-        "verdict p_value moved tested images bands accuracy calibration_accuracy witness_share displacement "
-        "plain_coverage severity rehearsed_on",
+        "verdict p_value moved tested images bands sharpness accuracy calibration_accuracy witness_share "
+        "displacement plain_coverage severity rehearsed_on",
     ),
     "Signals": Layout(
         Signals, "top top_neg_log_prob embedding reconstruction bands nodata weight trained_on digest others"
