@@ -29,7 +29,7 @@ from coverset.shift import constants, payoff
 
 ALPHA = 0.1
 SHIFTED = ("natural", "corruption", "partial")
-UNSHIFTED = ("none", "class mix", "two classes")
+UNSHIFTED = ("none", "class mix", "two classes", "one class")
 DEFAULTS = ("default, bare logits", "default, no witness", "default")
 ENOUGH_IMAGES = 200
 
@@ -158,7 +158,7 @@ def ablation():
     changes = {
         "default": {},
         "default, all taken for class mix": {"DAMAGE": (1e8, 1e9)},
-        "default, all taken for damage": {"DAMAGE": (-2, -1)},
+        "default, all taken for damage": {"DAMAGE": (-2, -1), "UNEXPLAINED": (-2, -1)},
         "default, blind to lost confidence": {"CONFIDENCE_POWERS": (0, 0)},
         "default, blind to disagreement": {"AGREEMENT_POWER": 0},
         "default, no witness": {},

@@ -54,6 +54,7 @@ def batches_of(name, model):
             clean[np.argsort(rng.exponential(size=len(clean)) / appeal)[: len(clean) // 3]],
         )
     if 2 < len(clean.classes) < 30:
+        yield from (("one", "one class", clean[clean.labels == label]) for label in (0, 1, 4))
         yield from (("two", "two classes", clean[np.isin(clean.labels, pair)]) for pair in ([0, 2], [1, 3]))
 
 

@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from coverset.shift.image_rehearsal import adapt_model as adapt_model
     from coverset.shift.image_rehearsal import rehearse as rehearse
     from coverset.shift.norm_layers import minimise_entropy as minimise_entropy
+    from coverset.shift.recalibration import recalibrate as recalibrate
     from coverset.storage.archive import load as load
     from coverset.storage.archive import save as save
     from coverset.storage.maps import write_map as write_map
@@ -83,6 +84,7 @@ _LAZY = {
     "minimise_entropy": "shift.norm_layers",
     "read_outputs": "storage.outputs",
     "read_pixels": "data.pixels",
+    "recalibrate": "shift.recalibration",
     "rehearse": "shift.image_rehearsal",
     "save": "storage.archive",
     "size_by_radius": "certified.sweep",

@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from shifted import world
 
 import coverset as cs
-from coverset.shift.diagnosis import damage_share, displacement, without_damage, without_inflation
+from coverset.shift.diagnosis import diagnose, without_damage, without_inflation
 from coverset.shift.samples import samples_of
 
 CALIBRATION = cs.calibrate(world(1500, 0))
@@ -11,11 +13,18 @@ CALIBRATION = cs.calibrate(world(1500, 0))
 
 @pytest.mark.parametrize("mix", [np.eye(8)[3], np.arange(8) / 28])
 def test_a_new_class_mix_is_no_damage(mix):
-    assert damage_share(displacement(*samples_of(CALIBRATION, world(500, 1, mix=mix)))) < 0.1
+    assert diagnose(*samples_of(CALIBRATION, world(500, 1, mix=mix))).damage < 0.1
+
+
+def test_one_class_in_a_new_region_is_displaced_but_not_damaged():
+    new = world(500, 1, mix=np.eye(8)[3])
+    elsewhere = replace(new, signals={"embedding": new.signals.embedding + 0.8 * np.eye(12)[11]})
+    displacement, damage = diagnose(*samples_of(CALIBRATION, elsewhere))
+    assert displacement > 0.2 and damage < 0.1
 
 
 def test_a_push_towards_one_class_is_damage():
-    assert damage_share(displacement(*samples_of(CALIBRATION, world(500, 1, drift=0.6)))) == 1
+    assert diagnose(*samples_of(CALIBRATION, world(500, 1, drift=0.6))).damage == 1
 
 
 def test_damage_is_taken_back_as_far_as_it_is_believed():

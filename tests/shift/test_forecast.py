@@ -93,6 +93,6 @@ def test_from_logits_alone_one_predicted_class_may_be_a_collapse():
     old = world(2000, 0)
     new = world(500, 1, mix=np.eye(8)[3])
     assert cs.Predictor(cs.calibrate(old)).predict(new).estimated_accuracy.low > 0.75
-    with pytest.warns(cs.CoversetWarning, match="may as well be a model that has failed"):
+    with pytest.warns(cs.CoversetWarning, match="or a model that has failed"):
         found = cs.Predictor(cs.calibrate(old.logits, old.labels)).predict(new.logits).estimated_accuracy
     assert found.low < 0.3 and found.value == pytest.approx(accuracy(new), abs=0.05)

@@ -43,7 +43,9 @@ def test_one_drifting_group_is_widened_and_the_others_are_not():
         clean, logits=np.where(drifts, faded.logits, clean.logits), signals={"embedding": embedding}
     )
     plain = cs.evaluate(calibration.predict(new, groups=groups)).per_group
-    adapted = cs.evaluate(cs.Predictor(calibration).predict(new, groups=groups)).per_group
+    sets = cs.Predictor(calibration).predict(new, groups=groups)
+    assert min(sets.shift.group_accuracy, key=sets.shift.group_accuracy.get) == "2"
+    adapted = cs.evaluate(sets).per_group
     assert plain["2"].coverage < 0.75 and 0.86 < adapted["2"].coverage < 0.98
     assert all(adapted[name].mean_size < 1.15 * plain[name].mean_size for name in "0134")
 

@@ -36,7 +36,8 @@ def run(
         int | None, Option(help="Pixels from one window to the next. By default, the window.")
     ] = None,
     stream: Annotated[
-        Path | None, Option(help="Follow the labels that update feeds to this state file.")
+        Path | None,
+        Option(help="Pool recent images in this state file, and follow the labels that update feeds it."),
     ] = None,
     tracker: Annotated[str | None, Option(help=_TRACKER_HELP)] = None,
     step: Annotated[float | None, Option(help="The step of aci or quantile.")] = None,

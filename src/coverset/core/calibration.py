@@ -8,16 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from coverset.core.acceptance import DEFAULT_CONFIDENCE, Acceptance, fit_acceptance
 from coverset.core.adaptation import Adaptation, Adapter, AdapterFunction, Rehearsal, adapter_of
 from coverset.core.blocks import for_each_block
 from coverset.core.calibrated import CellCounts
 from coverset.core.classes import Classes
 from coverset.core.conform import as_kind, conform
-from coverset.core.errors import CoversetError, warn
+from coverset.core.errors import CoversetError, refuse_unused, warn
 from coverset.core.given import ModelOutputs
 from coverset.core.guarantee import DRAWN_ALIKE, Guarantee
 from coverset.core.image_record import ImageRecord
 from coverset.core.inputs import as_names, as_weights, by_id, frozen
+from coverset.core.learning import Learner
 from coverset.core.outputs import Outputs
 from coverset.core.p_values import PValues
 from coverset.core.partition import Partition
@@ -54,6 +56,9 @@ class Calibration:
         column_name: the header of a binary problem's one column.
         sample, sample_rows: the outputs of a few calibration images, on which `adapt` rehearses shifts.
         witness: how a second network sees those of the sample, numbered as in it.
+        max_error, confidence: what `acceptance` aims at.
+        by_top: an image's group is the model's top class, by which the calibration images were drawn.
+        learner: what `recalibrate` learnt. `accept` applies it, and the fields above are of its logits.
     """
 
     alpha: float
@@ -79,6 +84,10 @@ class Calibration:
     delta: float | None = None
     rehearsal: Rehearsal | None = None
     adaptation: Adaptation | None = None
+    max_error: float | None = None
+    confidence: float = DEFAULT_CONFIDENCE
+    by_top: bool = False
+    learner: Learner | None = None
 
     @property
     def classes(self) -> Classes:
@@ -91,7 +100,32 @@ class Calibration:
     @property
     def accuracy(self) -> float:
         """The share of the calibration images whose top class is the true one."""
+        if self.learner and self.max_error is None:
+            return float(np.mean(self.sample.argmax(axis=1) == self.labels[self.sample_rows]))
         return float(np.mean(self.signals.top == self.labels))
+
+    @cached_property
+    def acceptance(self) -> Acceptance | None:
+        """The rule that accepts an answer or sends it for review, if there is a `max_error`."""
+        if self.max_error is None:
+            return None
+        wrong = self.signals["top"] != self.labels
+        return fit_acceptance(
+            self.signals["top_neg_log_prob"], wrong, self.max_error, self.confidence, self.seed
+        )
+
+    def with_max_error(self, max_error: float | None, confidence: float | None = None) -> "Calibration":
+        """The same calibration, whose sets also say which answers are accepted. See `calibrate`."""
+        if max_error is None:
+            refuse_unused("without `max_error=`", confidence=confidence)
+            return self
+        if self.weights is not None or self.by_top or (self.assumption and self.assumption.estimated):
+            raise CoversetError(
+                "`max_error=` is proved only for a simple random sample of images, and not for one that is weighted, "
+                "stratified or otherwise drawn. Leave it out, or label such a sample."
+            )
+        level = DEFAULT_CONFIDENCE if confidence is None else check_alpha(confidence, "`confidence=`")
+        return replace(self, max_error=check_alpha(max_error, "`max_error=`"), confidence=level)
 
     @property
     def thresholds(self) -> np.ndarray:
@@ -107,7 +141,7 @@ class Calibration:
         guarantee = Guarantee(
             "estimated" if extra.estimated else "exact",
             1 - self.alpha,
-            self.partition.scope,
+            self.partition.scope.replace("group", "predicted class" if self.by_top else "group"),
             f"{assumes}. {extra.text}".strip(),
             self.delta,
             divisions=self.partition.divisions,
@@ -187,12 +221,23 @@ class Calibration:
         mask, top = self._mask(batch)
         if not self.allow_empty:
             fill_empty(mask, top)
-        sets = PredictionSets.of(new, self, mask, top)
+        sets = self._decided(PredictionSets.of(new, self, mask, top), new)
         if groups is not None:
             sets = replace(sets, groups=as_names(by_id(groups, new.ids), len(new), "groups"))
         if self.adaptation and self.adaptation.shift and self.adaptation.batch == new.checksum():
             sets = sets.tested(self.adaptation.shift)
         return sets
+
+    def _decided(self, sets: PredictionSets, new: Outputs) -> PredictionSets:
+        if self.acceptance is None:
+            return sets
+        own = self.signals_of(new)
+        accepted = self.acceptance.accepts(own["top_neg_log_prob"])
+        # The promise is of the calibrated model, on images that have not shifted.
+        shifted = self.adaptation and self.adaptation.shift and self.adaptation.shift.found
+        if shifted or (new.model and new.model.tuned_by):
+            accepted[:] = False
+        return replace(sets, top=own["top"].astype(np.int64), accepted=accepted)
 
     def predict_alphas(
         self, outputs: ModelOutputs, alphas: Iterable[float], **options: ArrayLike | None
@@ -232,7 +277,12 @@ class Calibration:
 
     def accept(self, outputs: ModelOutputs) -> Outputs:
         """`outputs` as `Outputs`, if they are of the model, classes and kind that were calibrated."""
-        return as_kind(conform(outputs, self, self.columns, self.column_name), self.kind, self.sample)
+        if self.learner:
+            if isinstance(outputs, Outputs) and outputs.learnt_by == self.learner.key:
+                return outputs
+            return self.learner.learnt(self.learner.plain.accept(outputs), self)
+        new = as_kind(conform(outputs, self, self.columns, self.column_name), self.kind, self.sample)
+        return grouped_by_top(new, self.kind, self.classes) if self.by_top else new
 
     def all_scores(self, new: Outputs) -> np.ndarray:
         """The score (n, classes) of every class."""
@@ -246,7 +296,8 @@ class Calibration:
         return scores
 
     def signals_of(self, outputs: Outputs) -> Signals:
-        return outputs.signals | top_signals(outputs.logits, self.kind)
+        """With the model's own top class and confidence, which learnt outputs already carry."""
+        return outputs.signals if self.learner else outputs.signals | top_signals(outputs.logits, self.kind)
 
     def cell_counts(self, labels: np.ndarray, groups: np.ndarray | None) -> CellCounts:
         new_cells = self.partition.cells_of(labels, self.partition.rows_of(groups, len(labels)))
@@ -271,6 +322,8 @@ class Calibration:
 
     def _batch(self, outputs: ModelOutputs, groups: ArrayLike | None, weights: ArrayLike | None) -> _Batch:
         new = self.accept(outputs)
+        if self.by_top:
+            refuse_unused("on a calibration from a stratified sample", groups=groups)
         groups = by_id(groups, new.ids)
         weights = by_id(weights, new.ids)
         if new.model and new.model.tuned_by and not self.adaptation:
@@ -404,3 +457,8 @@ class Calibration:
             f"<Calibration: {self.image_count} images, {len(self.classes)} classes, "
             f"score {self.score.name}. {self.guarantee}>"
         )
+
+
+def grouped_by_top(outputs: Outputs, kind: str, classes: Classes) -> Outputs:
+    """The outputs with the name of each image's top class for its group."""
+    return replace(outputs, groups=np.array(classes)[top_signals(outputs.logits, kind)["top"]])

@@ -46,6 +46,7 @@ def as_outputs(values: Any, classes: ClassNames | None = None, *, multilabel: bo
     """
     names = None if classes is None else Classes.of(classes)
     if isinstance(values, Outputs):
+        _check_not_learnt(values)
         return in_plain_form(named_as(values, names) if names else values)
     if frame_headers(values):
         return _from_frame(values, classes=names, multilabel=multilabel)
@@ -61,6 +62,7 @@ def conform(given: Any, calibration: _OfOutputs, columns: int, column_name: str 
         CoversetError: they are of other classes, another model or another kind of image.
     """
     outputs = given if isinstance(given, Outputs) else _wrapped(given, calibration.classes, columns)
+    _check_not_learnt(outputs)
     if calibration.model and outputs.model:
         calibration.model.check_same(outputs.model)
     if calibration.image_record and outputs.image_record:
@@ -84,6 +86,11 @@ def conform(given: Any, calibration: _OfOutputs, columns: int, column_name: str 
             f"{outputs.logits.shape[1]}. Give them in the same form."
         )
     return outputs
+
+
+def _check_not_learnt(outputs: Outputs) -> None:
+    if outputs.learnt_by is not None:
+        raise CoversetError("These are the logits that a recalibration learnt. Give the model's own outputs.")
 
 
 def _check_same_column(calibrated: str, found: str, classes: Classes) -> None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from coverset.core.calibrated import Calibrated
 from coverset.core.errors import CoversetError, warn
 from coverset.core.outputs import Outputs
 from coverset.core.sets import PredictionSets
@@ -67,12 +68,24 @@ def calibration_rows(sets: PredictionSets) -> np.ndarray:
     none = np.zeros(len(sets), dtype=bool)
     if calibration is None:
         return none
+    if sets.outputs is not None:
+        return calibration_repeats(calibration, sets.outputs)
+    known = calibration.signals.digest
+    return none if known is None or sets.digests is None else _same_pixels(sets.digests, known)
+
+
+def calibration_repeats(calibration: Calibrated, outputs: Outputs) -> np.ndarray:
+    """Which of these images are among the calibration's."""
     known = calibration.signals
-    if known.digest is not None and sets.digests is not None:
-        return np.isin(sets.digests, known.digest) & (sets.digests != 0)
-    if known.top is None or sets.outputs is None:
-        return none
-    return _matched_beyond_chance(_keys(known), _keys(calibration.signals_of(sets.outputs)))
+    if known.digest is not None and outputs.signals.digest is not None:
+        return _same_pixels(outputs.signals.digest, known.digest)
+    if known.top is None or not len(outputs):
+        return np.zeros(len(outputs), dtype=bool)
+    return _matched_beyond_chance(_keys(known), _keys(calibration.signals_of(outputs)))
+
+
+def _same_pixels(digests: np.ndarray, known: np.ndarray) -> np.ndarray:
+    return np.isin(digests, known) & (digests != 0)
 
 
 def _keys(signals: Signals) -> np.ndarray:

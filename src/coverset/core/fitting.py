@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from coverset.core import tuning
 from coverset.core.blocks import for_each_block
-from coverset.core.calibration import Calibration
+from coverset.core.calibration import Calibration, grouped_by_top
 from coverset.core.chance import at_chance
 from coverset.core.conform import as_outputs
 from coverset.core.errors import CoversetError, check_count, warn
@@ -42,6 +42,8 @@ def calibrate(
     delta: float | None = None,
     classes: ClassNames | None = None,
     allow_empty: bool = False,
+    max_error: float | None = None,
+    confidence: float | None = None,
     seed: int = 0,
 ) -> Calibration:
     """Calibrate on labelled images that the model was not trained on.
@@ -60,6 +62,8 @@ def calibrate(
         delta: make the coverage hold with probability 1 - delta over the calibration images, not on average.
         classes: the class names, in the order of the outputs.
         allow_empty: the textbook rule. Otherwise an empty set gets the top class.
+        max_error: also accept some answers, which are wrong at most this often. See `PredictionSets.accepted`.
+        confidence: the probability, over the draw of the calibration images, that this holds (0.9).
         seed: fixes the randomised scores and the tuning split.
 
     Returns:
@@ -72,7 +76,16 @@ def calibrate(
     >>> cal.predict([[0.9, 0.1]])[0]
     ['cat']
     """
-    recipe = Recipe(alpha=alpha, score=score, by=by, delta=delta, allow_empty=allow_empty, seed=seed)
+    recipe = Recipe(
+        alpha=alpha,
+        score=score,
+        by=by,
+        delta=delta,
+        allow_empty=allow_empty,
+        max_error=max_error,
+        confidence=confidence,
+        seed=seed,
+    )
     calibration = recipe.fit(as_outputs(outputs, classes), labels, groups, weights)
     warn(calibration.shortfall)
     warn(at_chance(calibration))
@@ -105,6 +118,8 @@ class Recipe:
     by: By | None = None
     delta: float | None = None
     allow_empty: bool = False
+    max_error: float | None = None
+    confidence: float | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -112,6 +127,9 @@ class Recipe:
         check_count("seed", self.seed, least=0)
         if self.delta is not None:
             self.delta = check_alpha(self.delta, "delta")
+        for name, value in (("max_error", self.max_error), ("confidence", self.confidence)):
+            if value is not None:
+                check_alpha(value, f"`{name}=`")
         tuned = isinstance(self.score, str) and self.score == "auto"
         self.score = None if tuned else Score.of(self.score)
         self._check_calibrated(self.by is not None or self.delta is not None)
@@ -151,6 +169,8 @@ class Recipe:
         weights = by_id(weights, outputs.ids)
         data = _Labelled(outputs, truth, members, self._checked_weights(weights, len(outputs)))
         kind = outputs.kind or guess_kind(outputs.logits)
+        if outputs.stratified:
+            data = _by_stratum(data, kind, way)
         score = self.score
         if score:
             score.check_width(len(outputs.classes))
@@ -166,7 +186,8 @@ class Recipe:
         clusters = None
         if tuned:
             data, score, clusters = self._tune(data, kind, way)
-        return self._calibration(data, score, kind, bool(way), clusters)
+        calibration = self._calibration(data, score, kind, bool(way), clusters)
+        return calibration.with_max_error(self.max_error, self.confidence)
 
     def _checked_weights(self, weights: ArrayLike | None, n: int) -> np.ndarray | None:
         if weights is None:
@@ -225,11 +246,22 @@ class Recipe:
             vae=outputs.vae,
             image_record=outputs.image_record,
             assumption=outputs.assumption,
+            by_top=outputs.stratified,
         )
         if score.takes_function:
             fault = "gives a row another score alone than in a batch, so no guarantee would hold"
             check_own_score(calibration, fault)
         return calibration
+
+
+def _by_stratum(data: _Labelled, kind: str, way: str | None) -> _Labelled:
+    """Images of a stratified sample are like new ones only within their stratum, so each gets its own threshold."""
+    if way or data.groups is not None or data.weights is not None:
+        raise CoversetError(
+            "This sample was stratified by predicted class, so it is calibrated by that, and takes no `by=` or "
+            "weights. For those, draw a simple sample."
+        )
+    return data._replace(groups=grouped_by_top(data.outputs, kind, data.outputs.classes).groups)
 
 
 def _sample_rows(outputs: Outputs) -> np.ndarray:

@@ -43,6 +43,8 @@ class Outputs:
         witness: how a second network sees a sample of the images.
         skipped: the images that have no row, with the reason for each.
         why_unlabelled: what kept the labels from being read. It matters only to a job that needs them.
+        stratified: the images were drawn by the model's top class, at different rates.
+        learnt_by: marks the logits as those that a recalibration made of the model's.
 
     Raises:
         CoversetError: the parts do not fit together, or pass a limit.
@@ -64,6 +66,8 @@ class Outputs:
     assumption: Assumption | None = None
     why_unlabelled: str | None = None
     column_name: str | None = None
+    stratified: bool = False
+    learnt_by: int | None = None
 
     def __post_init__(self) -> None:
         values = _checked_values(self.logits)

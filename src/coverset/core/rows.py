@@ -16,6 +16,7 @@ from coverset.core.kinds import check_probabilities
 from coverset.core.signals import Signals
 
 _HASHED_COLUMNS = 16
+_LEAST_LOG_P = -80.0
 _WORTH_SCREENING = 20_000
 # Probability mass is summed in whole units, which float64 holds exactly, so that the order of a sum
 # cannot change a score.
@@ -166,6 +167,13 @@ def _unsorted(values: np.ndarray, order: np.ndarray) -> np.ndarray:
     result = np.empty(order.size, dtype=values.dtype)
     result[order] = values
     return result.reshape(order.shape)
+
+
+def centred_logits(values: np.ndarray, kind: str) -> np.ndarray:
+    """Finite log-probabilities (n, classes), less each row's mean."""
+    rows = Rows(values, kind)
+    logits = np.maximum(-rows.neg_log_prob(rows.values), _LEAST_LOG_P)
+    return logits - logits.mean(axis=1, keepdims=True)
 
 
 def top_signals(values: np.ndarray, kind: str) -> Signals:

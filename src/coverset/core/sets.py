@@ -17,6 +17,7 @@ from coverset.core.guarantee import Guarantee, Kind
 from coverset.core.inputs import by_id
 from coverset.core.matching import in_order_of
 from coverset.core.outputs import Outputs
+from coverset.core.rows import top_signals
 from coverset.core.shift_result import NOT_TESTED, Shift
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ _VALUES_AT_ONCE = 1 << 20
 
 
 class Record(NamedTuple):
-    """One row of a sets file. An image without a set has only its id and a note."""
+    """One row of a sets file. An image without a set has only its id, a note and any decision."""
 
     id: str
     classes: list[str] | None = None
@@ -36,6 +37,10 @@ class Record(NamedTuple):
     guarantee: Kind | None = None
     note: str = ""
     shift: str | None = None
+    top: str | None = None
+    probability: float | None = None
+    unusual: bool | None = None
+    decision: str | None = None
 
 
 def fill_empty(mask: np.ndarray, top: np.ndarray) -> None:
@@ -56,6 +61,7 @@ class PredictionSets:
         mask: (n, classes), True where a class is in the set.
         guarantee: what holds for all of them. `guarantees` gives the kind of each row.
         top: (n,), the likeliest class.
+        accepted: (n,), whether the top class needs no review. None without a `max_error`.
         shift: what the test of these images against the calibration's found.
         unproved: the rows that a certificate's proof does not reach, with the reason for each.
         passes: (n,), the model passes that each certified set took.
@@ -72,6 +78,7 @@ class PredictionSets:
     given_ids: np.ndarray | None = None
     labels: np.ndarray | None = None
     groups: np.ndarray | None = None
+    accepted: np.ndarray | None = None
     shift: Shift = NOT_TESTED
     unproved: dict[int, str] = field(default_factory=dict)
     passes: np.ndarray | None = None
@@ -102,13 +109,14 @@ class PredictionSets:
         )
 
     def tested(self, shift: Shift) -> "PredictionSets":
-        """These sets with a test's result. Once a shift is found, they are no longer called exact."""
+        """These sets with a test's result. Once a shift is found, they are not exact, and none is accepted."""
         guarantee = self.guarantee
         if shift.found and guarantee.kind == "exact":
             guarantee = guarantee.as_estimate(
                 "These images differ from the calibration images, and the sets were not adapted to them."
             )
-        return replace(self, shift=shift, guarantee=guarantee)
+        accepted = None if self.accepted is None else self.accepted & (not shift.found)
+        return replace(self, shift=shift, guarantee=guarantee, accepted=accepted)
 
     @property
     def ids(self) -> np.ndarray:
@@ -118,6 +126,26 @@ class PredictionSets:
     @property
     def sizes(self) -> np.ndarray:
         return np.count_nonzero(self.mask, axis=1)
+
+    @cached_property
+    def probabilities(self) -> np.ndarray | None:
+        """The probability (n,) of each top class. None where the sets were not made from outputs."""
+        if self.outputs is None or self.calibration is None or self.passes is not None:
+            return None
+        if self.outputs.learnt_by is not None and self.accepted is None:
+            return np.exp(-top_signals(self.outputs.logits, "logits")["top_neg_log_prob"])
+        return np.exp(-self.calibration.signals_of(self.outputs)["top_neg_log_prob"])
+
+    @cached_property
+    def unusual(self) -> np.ndarray | None:
+        """Which images (n,) are unlike any calibration image. None where there is nothing to compare."""
+        from coverset.core.novelty import unusual_rows
+
+        return (
+            None
+            if self.outputs is None or self.calibration is None
+            else unusual_rows(self.calibration, self.outputs)
+        )
 
     @property
     def mean_passes(self) -> float | None:
@@ -181,11 +209,14 @@ class PredictionSets:
     def records(self) -> Iterator[Record]:
         """A row for each image, and then for each skipped one."""
         shift = str(self.shift)
-        rows = zip(self.ids.tolist(), self, self.guarantees.tolist(), strict=True)
-        for row, (name, kept, kind) in enumerate(rows):
-            yield Record(name, kept, len(kept), kind, self._note(row), shift)
+        probabilities = None if self.probabilities is None else self.probabilities.astype(float).round(6)
+        decisions = None if self.accepted is None else np.where(self.accepted, "accept", "review")
+        columns = (self.ids, self.guarantees, self.top, probabilities, self.unusual, decisions)
+        cells = ([None] * len(self) if column is None else column.tolist() for column in columns)
+        for row, (kept, name, kind, top, *rest) in enumerate(zip(self, *cells, strict=True)):
+            yield Record(name, kept, len(kept), kind, self._note(row), shift, self.classes[top], *rest)
         for name, reason in self.skipped.items():
-            yield Record(name, note=f"no set: {reason}")
+            yield Record(name, note=f"no set: {reason}", decision=None if decisions is None else "review")
 
     def _note(self, row: int) -> str:
         notes = []

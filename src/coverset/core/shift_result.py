@@ -38,6 +38,7 @@ class Shift:
         sharpness: their fine detail for each unit of contrast, over the calibration images'.
         accuracy: an `Estimate` of how often the top class is right on the new images.
         calibration_accuracy: how often it was right on the calibration images.
+        group_accuracy: after a shift, that estimate for each group of the calibration with enough new images.
         witness_share: how far the forecast rests on the witness, from 0 to 1.
         displacement: how far the images lie from calibration images of their predicted class.
         plain_coverage: a forecast of what the sets would cover if they were not adapted.
@@ -54,6 +55,7 @@ class Shift:
     sharpness: float | None = None
     accuracy: Estimate | None = None
     calibration_accuracy: float | None = None
+    group_accuracy: dict[str, float] = field(default_factory=dict)
     witness_share: float | None = None
     displacement: float | None = None
     plain_coverage: float | None = None

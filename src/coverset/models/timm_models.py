@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import timm
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 from timm.data import infer_imagenet_subset, resolve_data_config
 from timm.models import PretrainedCfg
 from torch import nn
@@ -104,7 +104,7 @@ def pretrained_timm(name: str, **options: Any) -> nn.Module:
     if not repository:
         raise CoversetError(f"timm publishes no weights for {name}. Choose one from timm.list_pretrained().")
     cached = try_to_load_from_cache(repository, "model.safetensors")
-    if not isinstance(cached, str):
+    if not isinstance(cached, str) and not constants.HF_HUB_OFFLINE:
         logging.getLogger("coverset").warning("Downloading %s from huggingface.co, once.", repository)
     try:
         path = cached if isinstance(cached, str) else hf_hub_download(repository, "model.safetensors")

@@ -203,9 +203,12 @@ class Stream:
             pool.labels *= 0.5 ** (len(fresh) / _LABEL_HALF_LIFE)
             pool.write(tables.facts)
             sets = self._issue(tables, counts, calibration, new, groups)
-        shift = (
-            pooled.shift if pooled and pooled.shift.found else examine(self.calibration, new, shift=own).shift
-        )
+        # One odd image may show a shift that the pool does not.
+        speaks = pooled and (pooled.shift.found or not own.found)
+        shift = (pooled if pooled and speaks else examine(self.calibration, new, shift=own)).shift
+        if not counts.labelled:
+            text = f"{sets.guarantee.assumes} No label has come yet, so nothing is promised so far."
+            sets = replace(sets, guarantee=replace(sets.guarantee, assumes=text))
         warn_if_severe(shift)
         return sets.tested(shift)
 

@@ -68,6 +68,9 @@ def explain_shift(shift: Shift) -> list[str]:
         lines.append(_AGAINST_THREAT[shift.verdict])
     if shift.found or shift.accuracy:
         lines.append(_harm(shift))
+    if len(shift.group_accuracy) > 1:
+        name, lowest = min(shift.group_accuracy.items(), key=lambda item: item[1])
+        lines.append(f"Group {name} probably fares worst, with an accuracy of about {lowest:.2f}.")
     if shift.found and shift.witness_share == 0:
         lines.append("No witness helped to judge that, so a model that is confidently wrong would go unseen.")
     if shift.verdict is not Verdict.SLIGHT and shift.plain_coverage is not None:

@@ -3,6 +3,10 @@
 # Diagnose: below the first displacement, the move of a batch's mean is put down to a new class mix. Above the
 # second, it is put down to damage.
 DAMAGE = (0.1, 0.2)
+# The displacement must also be this share of the mean's whole move: the first to count, the second to count in full.
+UNEXPLAINED = (0.3, 0.55)
+# Logits hide most of a displacement, so less of it is asked for there.
+UNEXPLAINED_IN_LOGITS = (0.1, 0.25)
 # Images that are less sure than all but this share of the calibration's are left out of the displacement.
 UNSURE_SHARE = 0.2
 
@@ -24,13 +28,14 @@ PRESENT = 0.5
 
 # The standard error of the estimated accuracy, for each point that it has fallen: with a witness, and without.
 ERROR_WITH_WITNESS = 0.12
-ERROR_ALONE = 0.25
+ERROR_ALONE = 0.28
 # And the least that it has once a shift is found.
-LEAST_ERROR = 0.02
+LEAST_WITH_WITNESS = 0.025
+LEAST_ALONE = 0.045
 
 # Verdict: a shift is slight if the accuracy falls by less than this, and if it is mostly a new class mix.
 SLIGHT_FALL = 0.05
 # With less than this share of the accuracy above chance left, the forecast cannot be relied on.
 SEVERE = 0.15
-# A new class mix gets a warning if, were it all damage, the accuracy would be this much lower.
-UNSURE_FALL = 0.45
+# Without embeddings, a new mix of predicted classes gets a warning if this share of the images changed class.
+LARGE_NEW_MIX = 0.5

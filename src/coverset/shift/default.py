@@ -16,7 +16,7 @@ from coverset.core.shift_result import Shift, Verdict
 from coverset.core.witness_view import WitnessView
 from coverset.shift import constants
 from coverset.shift.detection import shift_of
-from coverset.shift.diagnosis import damage_share, displacement
+from coverset.shift.diagnosis import diagnose
 from coverset.shift.forecast import Forecast, Forecaster, is_severe, shifted_accuracy, unshifted_accuracy
 from coverset.shift.rehearsal import rehearsed_probabilities
 from coverset.shift.samples import Sample, samples_of
@@ -72,20 +72,17 @@ def examine(
 
 
 def warn_if_severe(shift: Shift) -> None:
-    if shift.verdict is Verdict.BEYOND_REHEARSAL:
+    remedy = "Labels are needed: draw images to label with coverset sample."
+    if shift.may_be_collapse and shift.moved["class mix"] > constants.LARGE_NEW_MIX:
+        warn(
+            "Most images were put in a few classes. From logits alone, that may be a new mix of classes or a model "
+            f"that has failed, so the accuracy and the coverage are unsure. {remedy}"
+        )
+    elif shift.verdict is Verdict.BEYOND_REHEARSAL:
         warn(
             "The model has probably lost most of its accuracy on these images, so the sets are wide and their "
-            "coverage is unsure. Labels are needed: draw images to label with coverset sample."
+            f"coverage is unsure. {remedy}"
         )
-    elif shift.may_be_collapse and _fall_to_low_end(shift) > constants.UNSURE_FALL:
-        warn(
-            "Most images were put in a few classes. That was taken for a new mix of classes, but from logits alone "
-            "it may as well be a model that has failed. Labels are needed: draw images to label with coverset sample."
-        )
-
-
-def _fall_to_low_end(shift: Shift) -> float:
-    return shift.accuracy.value - shift.accuracy.low if shift.accuracy else 0.0
 
 
 def _is_tuned(outputs: Outputs) -> bool:
@@ -100,15 +97,18 @@ def _after_shift(calibration: Calibration, new: Outputs, shift: Shift) -> Examin
     )
     accuracy = shifted_accuracy(forecast, sample.top, calibration.accuracy, len(new))
     if shift.may_be_collapse and not forecast.witness_share:
-        # If the true mix is as it was, the images that swell some classes are all mistaken.
+        # If the true mix is as it was, the images that swell some classes are all mistaken. If not, none need be.
         lowest = calibration.accuracy * (1 - shift.moved["class mix"])
-        accuracy = replace(accuracy, low=min(accuracy.low, lowest))
-    moved = displacement(old, sample)
+        accuracy = replace(
+            accuracy, low=min(accuracy.low, lowest), high=max(accuracy.high, calibration.accuracy)
+        )
+    displacement, damage = diagnose(old, sample)
     shift = replace(
         shift,
-        verdict=_verdict(calibration, accuracy.value, moved),
+        verdict=_verdict(calibration, accuracy.value, damage),
         accuracy=accuracy,
-        displacement=moved,
+        displacement=displacement,
+        group_accuracy=_group_accuracy(calibration, forecast, sample),
         plain_coverage=plain_coverage(
             calibration, scores, forecast.probabilities, sample.table_rows, sample.top
         ),
@@ -143,7 +143,7 @@ def _by_group(
     thresholds = np.maximum(plain, pooled)
     for row in np.unique(new.table_rows[new.table_rows < len(plain)]):
         members = np.flatnonzero(new.table_rows == row)
-        if _FEWEST_IN_GROUP <= len(members) < len(new):
+        if _FEWEST_IN_GROUP <= len(members) < len(new) and not calibration.by_top:
             peers = np.flatnonzero(forecaster.old.table_rows == row)
             own = forecast_of(new[members], peers if len(peers) >= _FEWEST_IN_GROUP else all_old)
             forecast.probabilities[members] = own.probabilities
@@ -151,11 +151,21 @@ def _by_group(
     return forecast, thresholds
 
 
-def _verdict(calibration: Calibration, accuracy: float, moved: float) -> Verdict:
+def _group_accuracy(calibration: Calibration, forecast: Forecast, new: Sample) -> dict[str, float]:
+    names = calibration.partition.groups
+    if names is None or calibration.by_top:
+        return {}
+    counts = np.bincount(new.table_rows)[: len(names)]
+    totals = np.bincount(new.table_rows, forecast.probabilities[np.arange(len(new)), new.top])
+    rows = np.flatnonzero(counts >= _FEWEST_IN_GROUP)
+    return {str(names[row]): float(totals[row] / counts[row]) for row in rows}
+
+
+def _verdict(calibration: Calibration, accuracy: float, damage: float) -> Verdict:
     if is_severe(calibration.accuracy, accuracy, len(calibration.classes)):
         return Verdict.BEYOND_REHEARSAL
     harmless = calibration.accuracy - accuracy < constants.SLIGHT_FALL
-    return Verdict.SLIGHT if harmless and damage_share(moved) < 1 else Verdict.SHIFT
+    return Verdict.SLIGHT if harmless and damage < 1 else Verdict.SHIFT
 
 
 def _severity(calibration: Calibration, new: Outputs) -> float | None:

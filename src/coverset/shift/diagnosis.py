@@ -4,6 +4,9 @@ A batch of one class and a batch that is all mistaken for one class have much th
 second do the images lie away from the calibration images of that class.
 """
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
 from coverset.shift import constants
@@ -12,43 +15,57 @@ from coverset.shift.samples import Sample
 _TINY = 1e-12
 
 
-def displacement(old: Sample, new: Sample) -> float:
-    """How far new images lie, on average, from old ones of their predicted class, in within-class spreads.
+class Diagnosis(NamedTuple):
+    """What kind of shift it is.
 
-    Unsure images are left out, since a new class mix changes which mistakes are made among them. It is +inf if
-    too few of the others share a class to tell.
+    Attributes:
+        displacement: how far the new images lie, on average, from old ones of their predicted class, in
+            within-class spreads. It is +inf if too few share a class to tell.
+        damage: the share of the move of their mean that is put down to damage.
     """
+
+    displacement: float
+    damage: float
+
+
+def diagnose(old: Sample, new: Sample) -> Diagnosis:
+    # A new class mix changes which mistakes are made, and most of those are among the unsure images.
     least_margin = np.quantile(_margins(old), constants.UNSURE_SHARE)
-    old = old[_margins(old) >= least_margin]
-    new = new[_margins(new) >= least_margin]
+    sure = _distances(old[_margins(old) >= least_margin], new[_margins(new) >= least_margin])
+    found = sure or _distances(old, new)
+    if found is None:
+        return Diagnosis(np.inf, 1.0)
+    displacement, move = found
+    # One class in a new region is displaced too, but most of its move is that of being one class.
+    by_size = np.interp(displacement, constants.DAMAGE, (0, 1))
+    shares = constants.UNEXPLAINED_IN_LOGITS if new.embedding is None else constants.UNEXPLAINED
+    by_share = np.interp(displacement / max(move, _TINY), shares, (0, 1))
+    return Diagnosis(displacement, float(min(by_size, by_share)))
+
+
+def _distances(old: Sample, new: Sample) -> tuple[float, float] | None:
+    """The displacement, and the whole move of the mean, in within-class spreads."""
     classes, member, counts = np.unique(old.top, return_inverse=True, return_counts=True)
     new_top = new.top
     known = np.isin(new_top, classes)
     if len(old) == len(classes) or known.sum() < 2:
-        return np.inf
+        return None
     by_class = old.features[np.argsort(member, kind="stable")]
     centres = np.add.reduceat(by_class, np.cumsum(counts) - counts) / counts[:, None].astype(np.float32)
-    within = np.square(old.features - centres[member]).sum() / (len(old) - len(classes))
+    within = max(np.square(old.features - centres[member]).sum() / (len(old) - len(classes)), _TINY)
     own = np.searchsorted(classes, new_top[known])
     residuals = new.features[known] - centres[own]
     # The squared distance that sampling alone would give: of the new images, and of the centres.
     chance = residuals.var(axis=0).sum() / len(own)
     chance += within * np.sum(np.bincount(own, minlength=len(classes)) ** 2 / counts) / len(own) ** 2
-    return float(np.sqrt(max(np.square(residuals.mean(axis=0)).sum() - chance, 0) / max(within, _TINY)))
+    displaced = max(np.square(residuals.mean(axis=0)).sum() - chance, 0)
+    moved = max(np.square(new.features[known].mean(axis=0) - old.features.mean(axis=0)).sum() - chance, 0)
+    return math.sqrt(displaced / within), math.sqrt(moved / within)
 
 
 def _margins(images: Sample) -> np.ndarray:
     second, first = np.partition(images.logits, -2, axis=1)[:, -2:].T
     return first - second
-
-
-def damage_share(displacement: float) -> float:
-    """The share of the move of a batch's mean that is put down to damage.
-
-    >>> damage_share(0.05), round(damage_share(0.15), 3), damage_share(np.inf)
-    (0.0, 0.5, 1.0)
-    """
-    return float(np.interp(displacement, constants.DAMAGE, (0, 1)))
 
 
 def without_damage(old: np.ndarray, new: np.ndarray, share: float) -> np.ndarray:

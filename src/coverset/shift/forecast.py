@@ -12,7 +12,7 @@ import numpy as np
 
 from coverset.core.estimate import Estimate
 from coverset.shift import constants
-from coverset.shift.diagnosis import damage_share, displacement, without_damage, without_inflation
+from coverset.shift.diagnosis import diagnose, without_damage, without_inflation
 from coverset.shift.opinions import ModelOpinion, WitnessOpinion, fit_weights
 from coverset.shift.samples import Sample
 
@@ -50,8 +50,7 @@ class Forecaster:
             return cls(old, model, None)
         classes = old.logits.shape[1]
         witness = WitnessOpinion.fitted(old.witness, old.labels, classes)
-        earned = _agreement(witness.left_out, old.labels) / max(_agreement(old.logits, old.labels), _TINY)
-        share = float(np.interp(earned, constants.EARNED, (0, 1)))
+        share = earned_share(witness, old.logits, old.labels)
         if not share:
             return cls(old, model, None)
         weights = fit_weights(np.stack([model(old.logits), witness.left_out]), old.labels)
@@ -68,7 +67,7 @@ class Forecaster:
         from scipy.special import softmax
 
         old = self.old[peers]
-        damage = damage_share(displacement(old, new))
+        damage = diagnose(old, new).damage
         model_before = self.model(old.logits)
         repaired = without_inflation(old.logits, without_damage(old.logits, new.logits, damage))
         model_after = self.model(repaired)
@@ -90,6 +89,12 @@ class Forecaster:
             constants.SHARPENING * (model_weight * model_after + witness_weight * witness_after), axis=1
         )
         return Forecast(share * together + (1 - share) * alone, share)
+
+
+def earned_share(witness: WitnessOpinion, logits: np.ndarray, labels: np.ndarray) -> float:
+    """How far the witness counts, by its accuracy on the calibration images beside the model's."""
+    earned = _agreement(witness.left_out, labels) / max(_agreement(logits, labels), _TINY)
+    return float(np.interp(earned, constants.EARNED, (0, 1)))
 
 
 def _above_chance(rate: float, classes: int) -> float:
@@ -136,7 +141,8 @@ def shifted_accuracy(forecast: Forecast, top: np.ndarray, before: float, new_ima
     per_point = np.interp(
         forecast.witness_share, (0, 1), (constants.ERROR_ALONE, constants.ERROR_WITH_WITNESS)
     )
-    of_method = constants.LEAST_ERROR + per_point * abs(before - value)
+    least = np.interp(forecast.witness_share, (0, 1), (constants.LEAST_ALONE, constants.LEAST_WITH_WITNESS))
+    of_method = least + per_point * abs(before - value)
     # The labels are unknown, and the images may be a sample of the batch.
     of_chance = np.mean(right * (1 - right)) / new_images + right.var() * max(
         0, 1 / len(top) - 1 / new_images

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from coverset.core.learning import directions, with_intercept
 from coverset.shift.constants import RIDGE
 
 # The prior spread of a weight on evidence of unit spread. It keeps weights finite if no image is misclassified.
@@ -73,7 +74,7 @@ class WitnessOpinion:
     @classmethod
     def fitted(cls, embedding: np.ndarray, labels: np.ndarray, classes: int) -> "WitnessOpinion":
         centre = embedding.mean(axis=0)
-        features = _features(embedding, centre)
+        features = with_intercept(directions(embedding, centre))
         targets = (labels[:, None] == np.arange(classes)).astype(np.float32)
         inverse = np.linalg.inv(features @ features.T + RIDGE * np.eye(len(features), dtype=np.float32))
         dual = inverse @ targets
@@ -82,11 +83,4 @@ class WitnessOpinion:
         return cls(centre, sharpness * features.T @ dual, sharpness * left_out)
 
     def __call__(self, embedding: np.ndarray) -> np.ndarray:
-        return _features(embedding, self.centre) @ self.coefficients
-
-
-def _features(embedding: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    """Each image's direction from the centre, and a 1 for the intercept."""
-    centred = embedding - centre
-    directions = centred / (np.linalg.norm(centred, axis=1, keepdims=True) + _TINY)
-    return np.column_stack([directions, np.ones(len(embedding), dtype=np.float32)])
+        return with_intercept(directions(embedding, self.centre)) @ self.coefficients

@@ -10,14 +10,12 @@ from coverset.core.calibration import Calibration
 from coverset.core.errors import CoversetError
 from coverset.core.outputs import Outputs
 from coverset.shift.detection import shift_of
-from coverset.shift.diagnosis import displacement
+from coverset.shift.diagnosis import diagnose
 from coverset.shift.rehearsal import Batch, clean_batch, regress, summarise, with_remixes
 from coverset.shift.samples import samples_of
 
 # The forecast must promise sets this much smaller, since it is uncertain and the switch is not free.
 _WORTHWHILE = 0.75
-# Aligning a clean batch of one class would erase that class, so a doubtful displacement is not enough.
-_CLEARLY_CHANGED = 0.2
 
 
 def rehearsed(
@@ -57,7 +55,7 @@ def rehearsed_alignment(calibration: Calibration) -> Rehearsal:
 
 def images_changed(calibration: Calibration, new: Outputs) -> bool:
     """Whether there is more to the shift than a new class mix, which alignment would wrongly undo."""
-    return shift_of(calibration, new).found and displacement(*samples_of(calibration, new)) > _CLEARLY_CHANGED
+    return shift_of(calibration, new).found and diagnose(*samples_of(calibration, new)).damage == 1
 
 
 def pays(calibration: Calibration, rehearsal: Rehearsal, plain: Outputs, aligned: Outputs) -> bool:

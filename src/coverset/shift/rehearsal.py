@@ -13,7 +13,7 @@ import numpy as np
 
 from coverset.core.adaptation import Rehearsal
 from coverset.core.calibration import Calibration
-from coverset.shift.samples import centred_logits
+from coverset.core.rows import centred_logits
 
 # Sharpness is log(1 / temperature + _FLOOR), which spreads the values of severe shifts but admits 0.
 _FLOOR = 0.15

@@ -7,12 +7,11 @@ import numpy as np
 
 from coverset.core.calibration import Calibration
 from coverset.core.outputs import Outputs
-from coverset.core.rows import Rows
+from coverset.core.rows import centred_logits
 
 _MOST_VALUES = 1 << 20
 _FEWEST_IMAGES = 200
 _MOST_IMAGES = 5000
-_LEAST_LOG_P = -80.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +21,7 @@ class Sample:
     Attributes:
         outputs: as the model gave them.
         logits: their log-probabilities, less each row's mean.
-        features: the model's embedding if both samples have it, and otherwise those logits.
+        embedding: the model's, if both samples have it.
         table_rows: the row of the thresholds that applies.
         witness: the witness's embedding, if both samples have it.
         labels: of the calibration images.
@@ -30,7 +29,7 @@ class Sample:
 
     outputs: np.ndarray
     logits: np.ndarray
-    features: np.ndarray
+    embedding: np.ndarray | None
     table_rows: np.ndarray
     witness: np.ndarray | None
     labels: np.ndarray | None = None
@@ -42,6 +41,10 @@ class Sample:
         return replace(self, **{name: array[rows] for name, array in vars(self).items() if array is not None})
 
     @property
+    def features(self) -> np.ndarray:
+        return self.logits if self.embedding is None else self.embedding
+
+    @property
     def top(self) -> np.ndarray:
         return self.logits.argmax(axis=1)
 
@@ -49,12 +52,6 @@ class Sample:
 class Samples(NamedTuple):
     old: Sample
     new: Sample
-
-
-def centred_logits(values: np.ndarray, kind: str) -> np.ndarray:
-    rows = Rows(values, kind)
-    logits = np.maximum(-rows.neg_log_prob(rows.values), _LEAST_LOG_P)
-    return logits - logits.mean(axis=1, keepdims=True)
 
 
 def samples_of(calibration: Calibration, new: Outputs) -> Samples:
@@ -76,8 +73,7 @@ def samples_of(calibration: Calibration, new: Outputs) -> Samples:
     new_logits = centred_logits(new.logits[chosen], calibration.kind)
     old_embedding = calibration.signals.embedding
     new_embedding = new.signals.embedding
-    old_features = old_logits
-    new_features = new_logits
+    old_features = new_features = None
     if (
         old_embedding is not None
         and new_embedding is not None

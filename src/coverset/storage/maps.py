@@ -86,6 +86,8 @@ class MapWriter:
             "shift_images": shift.images,
             "shift_p_value": shift.p_value,
             "estimated_accuracy": shift.accuracy and f"{shift.accuracy.value:.3f}",
+            "estimated_accuracy_range": shift.accuracy
+            and f"{shift.accuracy.low:.3f} {shift.accuracy.high:.3f}",
         }
         self.raster.update_tags(**{name: value for name, value in tags.items() if value is not None})
 

@@ -16,6 +16,7 @@ from coverset.core.adaptation import Adaptation, PerImage, Rehearsal
 from coverset.core.calibration import Calibration
 from coverset.core.estimate import Estimate
 from coverset.core.image_record import ImageRecord
+from coverset.core.learning import Learner, Prior
 from coverset.core.multilabel import MultiLabelCalibration
 from coverset.core.outputs import Outputs
 from coverset.core.partition import Partition
@@ -52,7 +53,8 @@ LAYOUTS = {
     "Calibration": Layout(
         Calibration,
         "alpha score scores labels partition cells weights allow_empty seed kind columns column_name signals sample "
-        "sample_rows witness model vae image_record assumption delta rehearsal adaptation",
+        "sample_rows witness model vae image_record assumption delta rehearsal adaptation max_error confidence by_top "
+        "learner",
     ),
     "Certificate": Layout(
         Certificate,
@@ -65,7 +67,7 @@ LAYOUTS = {
     "Outputs": Layout(
         Outputs,
         "logits kind ids labels classes groups signals skipped model vae image_record assumption why_unlabelled "
-        "column_name witness",
+        "column_name witness stratified learnt_by",
     ),
     "Adaptation": Layout(
         Adaptation, "method thresholds offset weights own_weight scale changes_sets shift batch figures"
@@ -75,10 +77,14 @@ LAYOUTS = {
     "ImageRecord": Layout(
         ImageRecord, "value_range size tiled resolution bands file_bands named_as depth scale_given tags"
     ),
+    "Learner": Layout(Learner, "prior plain labelled sharpness"),
     "ModelRecord": Layout(ModelRecord, "fingerprint source precision preprocessing settings tuned_by"),
     "Noise": Layout(Noise, "kind bands region sigma estimated"),
     "Partition": Layout(Partition, "classes by_class groups clusters"),
     "PerImage": Layout(PerImage, "signals coefficients intercept"),
+    "Prior": Layout(
+        Prior, "sharpness logit_centre embedding_centre witness_centre witness_coefficients witness_weight"
+    ),
     "Rehearsal": Layout(Rehearsal, "descriptors sharpness images aligned gains norm_statistics"),
     "Rule": Layout(
         Rule, "method draws max_passes lead quantile fixed_draws reference alpha limits votes_needed"
@@ -87,8 +93,8 @@ LAYOUTS = {
     "Score": Layout(Score, "name temperature randomize penalty free_ranks prior rank_caps"),
     "Shift": Layout(
         Shift,
-        "verdict p_value moved tested images bands sharpness accuracy calibration_accuracy witness_share "
-        "displacement plain_coverage severity rehearsed_on",
+        "verdict p_value moved tested images bands sharpness accuracy calibration_accuracy group_accuracy "
+        "witness_share displacement plain_coverage severity rehearsed_on",
     ),
     "Signals": Layout(
         Signals, "top top_neg_log_prob embedding reconstruction bands nodata weight trained_on digest others"

@@ -48,7 +48,12 @@ def _write_parquet(sets: PredictionSets, path: Path) -> None:
     import pyarrow as pa
     import pyarrow.parquet
 
-    types = {"classes": pa.list_(pa.string()), "size": pa.int32()}
+    types = {
+        "classes": pa.list_(pa.string()),
+        "size": pa.int32(),
+        "probability": pa.float64(),
+        "unusual": pa.bool_(),
+    }
     columns = [(name, types.get(name, pa.string())) for name in Record._fields]
     schema = pa.schema(columns, {"guarantee": str(sets.guarantee)})
     pyarrow.parquet.write_table(pa.Table.from_pylist([row._asdict() for row in sets.records()], schema), path)
@@ -58,9 +63,13 @@ def write_csv(sets: PredictionSets, file: TextIO) -> None:
     writer = csv.writer(file)
     writer.writerow(Record._fields)
     escaped = Classes(name.replace("\\", "\\\\").replace("|", "\\|") for name in sets.classes)
+    plain: dict[str | None, str] = dict(zip(escaped, map(inert, sets.classes), strict=True))
     for row in replace(sets, classes=escaped).records():
-        names = "|".join(row.classes or ())
-        writer.writerow([inert(row.id), inert(names), row.size, row.guarantee, inert(row.note), row.shift])
+        names = inert("|".join(row.classes or ()))
+        top = plain.get(row.top)
+        unusual = None if row.unusual is None else int(row.unusual)
+        first = (inert(row.id), names, row.size, row.guarantee, inert(row.note), row.shift)
+        writer.writerow((*first, top, row.probability, unusual, row.decision))
 
 
 def write_p_values(found: PValues, ids: np.ndarray, path: PathLike) -> None:

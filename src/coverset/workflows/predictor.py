@@ -37,7 +37,7 @@ from coverset.shift.default import Default, Look, examine
 from coverset.shift.model_adapter import ModelAdapter
 from coverset.storage.archive import load
 from coverset.workflows.choices import choose_adapter, refuse_unused_options
-from coverset.workflows.inputs import OpenedData, PixelRaster, open_data, own_labels
+from coverset.workflows.inputs import OpenedData, PixelRaster, is_scene, open_data, own_labels
 from coverset.workflows.networks import ModelSource, engine_of, network_files, own_score
 from coverset.workflows.options import PredictOptions, check_known, given
 
@@ -166,6 +166,12 @@ class Predictor:
         outputs = _with_groups(outputs, options)
         look = self.witness_of(opened, outputs, options)
         if stream:
+            if isinstance(opened, Source) and not (
+                opened.in_files or is_scene(opened) or options.get("id_prefix")
+            ):
+                outputs = replace(
+                    outputs, ids=None
+                )  # places in this call, which the stream numbers on instead
             ids = _stream_ids(outputs, options)
             return [stream.predict_pooled(outputs, ids, options.get("groups"), look, adapter is not None)]
         return _nested([_tested_sets(each, outputs, adapter, look, options) for each in calibrations])

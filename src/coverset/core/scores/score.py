@@ -66,6 +66,7 @@ class Score:
             topk: the rank.
             margin: the likeliest other class's probability less p.
             prior: -log(p / prior), which favours rare classes (Ding, Fermanian and Salmon 2025).
+            logit: the class's own output, negated.
             naive: classes are added until their mass reaches 1 - alpha, without calibration.
             custom: `function` maps probabilities (n, classes) to scores (n, classes), each row by itself.
         temperature: divides the logits first.
