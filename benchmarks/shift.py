@@ -157,8 +157,8 @@ def ablation():
     """Each step of the default is switched off in turn, and rehearsal is switched on."""
     changes = {
         "default": {},
-        "default, all taken for class mix": {"DAMAGE": (1e8, 1e9)},
-        "default, all taken for damage": {"DAMAGE": (-2, -1), "UNEXPLAINED": (-2, -1)},
+        "default, all taken for class mix": {"DAMAGE": (1e8, 1e9), "FAR": (1e8, 1e9)},
+        "default, all taken for damage": {"FAR": (-2, -1)},
         "default, blind to lost confidence": {"CONFIDENCE_POWERS": (0, 0)},
         "default, blind to disagreement": {"AGREEMENT_POWER": 0},
         "default, no witness": {},

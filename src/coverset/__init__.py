@@ -53,6 +53,7 @@ if TYPE_CHECKING:
     from coverset.storage.sets import write_sets as write_sets
     from coverset.training.classifier import train as train
     from coverset.training.vae import train_vae as train_vae
+    from coverset.workflows.assessing import assess as assess
     from coverset.workflows.pixel_maps import map_pixels as map_pixels
     from coverset.workflows.predictor import Predictor as Predictor
 
@@ -74,6 +75,7 @@ _LAZY = {
     "Stream": "online.stream",
     "Threat": "certified.threat",
     "adapt_model": "shift.image_rehearsal",
+    "assess": "workflows.assessing",
     "certify": "certified.fitting",
     "estimate_noise": "certified.band_statistics",
     "infer": "execution.inference",

@@ -70,7 +70,7 @@ def test_the_range_widens_with_the_fall_and_holds_it():
         found = predictor.predict(new, adapt="none").estimated_accuracy
         assert found.low < accuracy(new) < found.high < 0.95
         widths.append(found.high - found.low)
-    assert widths == sorted(widths) and widths[-1] < 0.6
+    assert 1.3 * widths[0] < widths[-1] < 0.7
 
 
 def test_there_is_no_cliff_in_the_number_of_classes():

@@ -10,7 +10,6 @@ import coverset as cs
 from coverset.core.classes import Classes
 from coverset.core.provenance import ModelRecord
 from coverset.core.steps import Steps
-from coverset.storage.sample_sheet import write_sample
 
 LOGITS, LABELS = classified(60, 3)
 LOGITS[::7, 2] = -np.inf
@@ -28,6 +27,13 @@ OUTPUTS = cs.Outputs(
 )
 
 
+def write_sample(data, count, path, seed=None):
+    if isinstance(data, cs.Outputs):
+        cs.save(data, path.with_suffix(".out"))
+        data = path.with_suffix(".out")
+    cs.workflows.sample(data, output=path, count=count, seed=seed)
+
+
 def labelled_in_a_spreadsheet(path, label):
     """Sort the rows, take what looks like a number for one, and save with semicolons and decimal commas."""
     frame = pd.read_csv(path, dtype={"id": str, "group": str}).assign(label=label).sort_values("id")
@@ -40,13 +46,16 @@ def labelled_in_a_spreadsheet(path, label):
 def test_a_sheet_brings_back_its_model_ids_and_groups(tmp_path):
     path = tmp_path / "s.csv"
     write_sample(OUTPUTS, 100, path, seed=0)
-    assert path.read_text(encoding="utf-8-sig").startswith("id,label,score_=cat,")
+    assert path.read_text(encoding="utf-8-sig").startswith(
+        "id,label,coverset_draw,coverset_outputs_1,coverset_outputs_2"
+    )
     labelled_in_a_spreadsheet(path, "n2")
     back = cs.read_outputs(path)
     original = OUTPUTS[[OUTPUTS.ids.tolist().index(name) for name in back.ids]]
     assert np.array_equal(back.logits, original.logits)
     assert np.array_equal(back.groups, original.groups)
     assert np.array_equal(back.signals.digest, original.signals.digest)
+    assert back.signals.embedding.shape == (60, 4)
     assert set(back.labels) == {1}
     with pytest.raises(cs.CoversetError, match="another model"):
         cs.calibrate(back).predict(replace(OUTPUTS, model=replace(MODEL, fingerprint="b" * 64)))
@@ -64,8 +73,8 @@ def test_rows_of_two_models_or_a_changed_column_are_refused(tmp_path):
     first = pd.read_csv(tmp_path / "a.csv")
     for frame, message in [
         (pd.concat([first, pd.read_csv(tmp_path / "b.csv")]), "several models"),
-        (first.assign(coverset_model_1="vAAAA"), "was changed"),
-        (first.assign(coverset_image="{"), "was changed in data row 1"),
+        (first.assign(coverset_outputs_1="vAAAA"), "was changed"),
+        (first.assign(label="n1", coverset_draw="{"), "was changed in data row 1"),
     ]:
         frame.to_csv(tmp_path / "c.csv", index=False)
         with pytest.raises(cs.CoversetError, match=message):

@@ -2,6 +2,7 @@
 
 import io
 import os
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 _COMMANDS = (
-    "demo infer calibrate certify predict evaluate inspect compare sample update monitor "
+    "demo infer calibrate certify predict evaluate inspect compare sample assess update monitor "
     "train train-vae estimate-noise sweep stress"
 )
 for _name in _COMMANDS.split():
@@ -46,12 +47,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name must not fail to print in a narrow locale
         sys.stdout.reconfigure(errors="backslashreplace")
+    typed = shlex.join(["coverset", *(sys.argv[1:] if arguments is None else arguments)])  # for reports
     with warnings.catch_warnings():
         warnings.simplefilter("default", cs.CoversetWarning)
         warnings.showwarning = lambda message, *_, **__: note(str(message), "warning")
         try:
             with explaining_imports():
-                return app(arguments, prog_name="coverset", standalone_mode=False) or 0
+                return app(arguments, prog_name="coverset", standalone_mode=False, obj=typed) or 0
         except typer.TyperException as error:
             note(f"{error.format_message()} See --help.", "error")
         except cs.CoversetError as error:

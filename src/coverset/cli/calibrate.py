@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 _SCORE_HELP = f"lac (the default), {o.others(SCORES, 'lac', 'custom')}, auto, or py:FILE.py:FUNCTION."
 _BY_HELP = f"A threshold for each: none, {o.others(WAYS)}, group, or a pair such as class,group."
+_FROM_HELP = "An old calibration, to learn from along with these few labels. It names the model."
 _REHEARSE_HELP = "Passes on corrupted images, such as 5000, which teach predict to adapt without a witness."
 
 
@@ -27,7 +29,10 @@ def run(
     vae: o.Vae = None,
     witness: o.Witness = "auto",
     labels: o.LabelRaster = None,
-    alpha: o.Alpha = 0.1,
+    from_: Annotated[Path | None, Option("--from", help=_FROM_HELP)] = None,
+    alpha: Annotated[float | None, Option(help="The share of misses to allow: 0.1 by default.")] = None,
+    max_error: o.MaxError = None,
+    confidence: o.Confidence = None,
     score: Annotated[str | None, Option(help=_SCORE_HELP)] = None,
     temperature: Annotated[str | None, Option(help="Divide the logits by this, or auto to fit it.")] = None,
     penalty: Annotated[float | None, Option(help="The penalty for each rank, in raps and saps.")] = None,
@@ -73,7 +78,10 @@ def run(
         vae=vae,
         witness=witness,
         labels=labels,
+        from_=from_,
         alpha=alpha,
+        max_error=max_error,
+        confidence=confidence,
         score=parsing.score(score, temperature, penalty, randomize),
         by=parsing.division(by),
         delta=delta,
@@ -99,8 +107,11 @@ def run(
     calibration = result.calibration
     tuned = f" with the {calibration.score.name} score" if score == "auto" else ""  # type: ignore[union-attr]
     among = f" of {result.images_read}" if calibration.image_count < result.images_read else ""
+    done = "Recalibrated" if from_ else "Calibrated"
     print_fitted(
-        result, f"Calibrated on {calibration.image_count}{among} images{tuned}, and saved {output}.", json
+        result,
+        f"{done} on {calibration.image_count}{among} images{tuned}, and saved {output}.",
+        json,
     )
 
 
@@ -121,5 +132,6 @@ def print_fitted(result: "Fitted", headline: str, json: bool) -> None:
             f"On these images the accuracy is {result.accuracy:.3f}, and the mean set size {result.mean_size:.2f}.",
             *explain_witness(plain),
             calibration.guarantee,
+            *filter(None, [getattr(calibration, "acceptance", None)]),
         )
     exit_if_failed(result.skipped)

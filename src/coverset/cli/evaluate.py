@@ -1,22 +1,32 @@
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Exit, Option
 
 import coverset as cs
 from coverset.cli import options as o
 from coverset.cli import parsing
 from coverset.cli.predict import figures_of
-from coverset.cli.printing import exit_if_failed, print_json, print_table, say
+from coverset.cli.printing import exit_if_failed, note, print_json, print_table, say
 from coverset.core.verdict import CoverageVerdict
-from coverset.report.answers import explain
+from coverset.report.answers import explain, explain_review
 
+GATE_FAILED = 5
 _MOST_ROWS = 25
 
 
 def run(
+    context: Context,
     calibration: o.CalibrationFile,
     data: o.Data,
     alpha: Annotated[float | None, Option(help="Use another miss rate than the calibration's.")] = None,
+    fail_under: Annotated[
+        float | None, Option(help="Exit with status 5 if the coverage is under this.")
+    ] = None,
+    max_size: Annotated[
+        float | None, Option(help="Exit with status 5 if the mean set size is over this.")
+    ] = None,
+    max_error: o.MaxError = None,
+    confidence: o.Confidence = None,
     labels: o.LabelRaster = None,
     adapt: o.Adapt = None,
     adapt_model: o.AdaptModel = False,
@@ -38,7 +48,7 @@ def run(
     json: o.Json = False,
 ) -> None:
     """Score the sets that predict would give, on labelled images."""
-    result, sets = cs.workflows.evaluate(
+    result, sets, failures = cs.workflows.evaluate(
         calibration,
         data,
         alpha=alpha,
@@ -60,15 +70,27 @@ def run(
         device=device,
         seed=seed,
         report=report,
+        command=context.obj,
+        fail_under=fail_under,
+        max_size=max_size,
+        max_error=max_error,
+        confidence=confidence,
     )
     if json:
-        print_json(result.to_dict() | figures_of(sets, adapt_model))
+        print_json(result.to_dict() | figures_of(sets, adapt_model) | {"failures": failures})
     else:
         _print_figures(result)
         say(*explain(sets.guarantee, sets.shift, sets, adapt_model))
+        say(*explain_review(sets.calibration, sets.shift, sets.accepted))
+        if result.accepted_error is not None:
+            say(f"Of the accepted answers, {result.accepted_error:.1%} were wrong.")
         if result.verdict is CoverageVerdict.BELOW and sets.guarantee.kind != "estimated":
             say("These images probably break that assumption. Calibrate on images like them.")
         _print_tables(result)
+    for failure in failures:
+        note(failure, "failed")
+    if failures:
+        raise Exit(GATE_FAILED)
     exit_if_failed(sets.skipped)
 
 
@@ -80,6 +102,7 @@ def _print_figures(result: cs.Evaluation) -> None:
     say(
         f"Coverage {result.coverage:.3f} on {result.images} images "
         f"(95% interval {low:.3f} to {high:.3f}): {result.verdict}.",
+        f"Measured accuracy {result.accuracy:.3f}.",
         f"Mean size {result.mean_size:.2f}; {result.singleton_rate:.0%} of the sets have one class "
         f"and {result.empty_rate:.0%} none.",
         f"Classes are {result.class_gap:.3f} from the target on average.{slab}",

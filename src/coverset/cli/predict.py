@@ -3,14 +3,14 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import coverset as cs
 from coverset.cli import options as o
 from coverset.cli import parsing
 from coverset.cli.printing import exit_if_failed, note, print_json, say
 from coverset.online.trackers import TRACKERS
-from coverset.report.answers import explain
+from coverset.report.answers import explain, explain_review
 
 if TYPE_CHECKING:
     from coverset.workflows.predicting import Prediction
@@ -23,6 +23,7 @@ _TRACKER_HELP = f"A new stream's method: aci (the default), {o.others(TRACKERS, 
 
 
 def run(
+    context: Context,
     calibration: o.CalibrationFile,
     data: Annotated[Path, Argument(help="A folder of images, a manifest, saved outputs, or a scene to map.")],
     output: Annotated[Path | None, Option("--output", "-o", help=_OUTPUT_HELP)] = None,
@@ -30,6 +31,8 @@ def run(
     adapt_model: o.AdaptModel = False,
     witness: o.NoWitness = None,
     alpha: Annotated[str | None, Option(help=_ALPHA_HELP)] = None,
+    max_error: o.MaxError = None,
+    confidence: o.Confidence = None,
     p_values: Annotated[Path | None, Option(help=_P_VALUES_HELP)] = None,
     window: Annotated[int | None, Option(help=_WINDOW_HELP)] = None,
     stride: Annotated[
@@ -101,6 +104,9 @@ def run(
         device=device,
         seed=seed,
         report=report,
+        command=context.obj,
+        max_error=max_error,
+        confidence=confidence,
         engine=parsing.engine(engine, address, workers, gpus),
     )
     if json:
@@ -132,6 +138,8 @@ def figures_of(sets: cs.PredictionSets, adapt_model: bool) -> dict[str, object]:
 
 def _summary(result: "Prediction", adapt_model: bool) -> dict[str, object]:
     summary = {"mean_size": result.mean_size, "guarantee": result.guarantee, "shift": result.shift}
+    if result.accepted_share is not None:
+        summary["accepted_share"] = result.accepted_share
     if result.sets is None:
         return {"pixels": result.count, **summary, "estimated_accuracy": result.shift.accuracy}
     return {"images": result.count, **summary, **figures_of(result.sets, adapt_model)}
@@ -139,6 +147,7 @@ def _summary(result: "Prediction", adapt_model: bool) -> dict[str, object]:
 
 def _print(result: "Prediction", adapt_model: bool) -> None:
     lines = explain(result.guarantee, result.shift, result.sets, adapt_model)
+    lines += explain_review(result.calibration, result.shift, result.accepted_share)
     if result.output is not None:
         what = f"{result.count} sets" if result.sets is not None else f"the sets of {result.count} pixels,"
         preview = f", with a preview in {result.preview}" if result.preview else ""

@@ -30,7 +30,7 @@ def _with_flags(message: str) -> str:
         if match["its"] or match["name"] in _MODEL_SETTINGS:
             setting = f'"{match["name"]}": {value.lower()}' if value else f'"{match["name"]}"'
             return f"{match['its'] or ''}{setting} (in --model-settings)"
-        name = f"--{match['name'].replace('_', '-')}"
+        name = f"--{match['name'].rstrip('_').replace('_', '-')}"
         return name if value in ("", "True") else f"{name} {value}"
 
     return re.sub(r"(?P<its>(?<=model )its )?`(?P<name>[a-z_]+)=(?P<value>[^`]*)`", flag, message)

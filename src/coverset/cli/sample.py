@@ -1,6 +1,7 @@
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import coverset as cs
 from coverset.cli import options as o
@@ -9,10 +10,21 @@ from coverset.cli.printing import print_json, print_table, say
 
 
 def run(
-    data: o.Data,
+    data: Annotated[
+        Path, Argument(help="A folder of images, a manifest, saved outputs, a file of sets or a map.")
+    ],
     output: o.Output,
     count: Annotated[
         int | None, Option("--count", "-n", help="How many images to draw: 100 by default.")
+    ] = None,
+    stratify: Annotated[
+        bool, Option("--stratify", help="Draw from each predicted class, so that rare ones get labels.")
+    ] = False,
+    margin: Annotated[
+        float | None, Option(help="Draw enough for assess to give the accuracy within this, such as 0.03.")
+    ] = None,
+    expected_accuracy: Annotated[
+        float | None, Option(help="With --margin: 0.5, the default, is enough for any.")
     ] = None,
     precision: Annotated[
         float | None, Option(help="Draw enough for a coverage within this of the target, such as 0.02.")
@@ -24,11 +36,14 @@ def run(
     classes: o.ClassNames = None,
     json: o.Json = False,
 ) -> None:
-    """Draw images at random to label. Calibrating on them makes the sets exact again."""
-    drawn, ranges = cs.workflows.sample(
+    """Draw images or pixels at random to label, for calibrate, update and assess."""
+    drawn, ranges, strata = cs.workflows.sample(
         data,
         output=output,
         count=count,
+        stratify=stratify,
+        margin=margin,
+        expected_accuracy=expected_accuracy,
         precision=precision,
         alpha=alpha,
         seed=seed,
@@ -37,12 +52,15 @@ def run(
         classes=parsing.class_names(classes),
     )
     if json:
-        print_json({"images": drawn, "coverage_ranges": ranges})
+        print_json({"images": drawn, "coverage_ranges": ranges, "strata": strata})
         return
     say(
-        f"Wrote {drawn} images to {output}. Fill in every label, skipping none, and calibrate on that file.",
+        f"Wrote {drawn} images to {output}. Fill in every label, and give it to calibrate or assess.",
         "",
     )
+    if strata:
+        print_table(["predicted class", "drawn"], strata.items())
+        return
     say(
         f"Any number of labels gives at least {1 - alpha:.0%} coverage on average. In nine calibrations of ten, it is:"
     )

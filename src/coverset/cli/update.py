@@ -2,7 +2,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 import coverset as cs
 from coverset.cli import options as o
@@ -11,15 +11,18 @@ from coverset.cli.printing import print_json, say
 
 def run(
     stream: Annotated[Path, Argument(help="The state file of predict --stream.")],
-    labels: Annotated[Path, Argument(help="A table of id and label.")],
+    labels: Annotated[Path, Argument(help="A table of id and label, or the sheet from sample.")],
     score: o.OwnScore = None,
     label_column: o.LabelColumn = None,
     id_column: o.IdColumn = None,
+    id_prefix: Annotated[
+        str, Option(help="What predict put before each id, if the table's ids lack it.")
+    ] = "",
     json: o.Json = False,
 ) -> None:
     """Feed true labels to a stream, in any order. A label that is fed twice counts once."""
     status, new = cs.workflows.update(
-        stream, labels, score=score, label_column=label_column, id_column=id_column
+        stream, labels, score=score, label_column=label_column, id_column=id_column, id_prefix=id_prefix
     )
     if json:
         print_json(asdict(status) | {"new_labels": new})

@@ -46,14 +46,19 @@ class Acceptance:
     def accepts(self, top_neg_log_prob: np.ndarray) -> np.ndarray:
         return top_neg_log_prob.astype(np.float64) <= (-np.inf if self.limit is None else self.limit)
 
+    @property
+    def aim(self) -> str:
+        return (
+            f"wrong at most {100 * self.max_error:g}% of the time, at {100 * self.confidence:g}% confidence"
+        )
+
     def __str__(self) -> str:
-        aim = f"wrong at most {100 * self.max_error:g}% of the time, at {100 * self.confidence:g}% confidence"
         if self.limit is not None:
-            return f"About {self.share:.0%} of such images are accepted, and accepted answers are {aim}."
+            return f"About {self.share:.0%} of such images are accepted, and accepted answers are {self.aim}."
         remedy = "Even the surest answers are wrong too often, so more labels are unlikely to help."
         if self.labels_needed:
             remedy = f"About {self.labels_needed:,} labelled images would be needed."
-        return f"Nothing is accepted: these labels cannot show any answers to be {aim}. {remedy}"
+        return f"Nothing is accepted: these labels cannot show any answers to be {self.aim}. {remedy}"
 
 
 def fit_acceptance(
@@ -77,7 +82,7 @@ def fit_acceptance(
         else:
             in_hand = 0.0
     if limit is None:
-        needed = _labels_needed(wrong[np.argsort(values, kind="stable")], max_error, 1 - confidence)
+        needed = _labels_needed(values, wrong, max_error, 1 - confidence)
         return Acceptance(max_error, confidence, None, 0.0, needed)
     return Acceptance(max_error, confidence, limit, float(np.mean(values <= limit)))
 
@@ -108,14 +113,19 @@ def _starting_risks(pilot: np.ndarray, tested: int, max_error: float, risk: floa
     return np.bincount(places, minlength=len(_LIMITS)) * risk / len(counts)
 
 
-def _labels_needed(wrong: np.ndarray, max_error: float, risk: float) -> int | None:
-    """About how many labels would pass, if the errors came at the rates seen. `wrong` has the surest first."""
+def _labels_needed(values: np.ndarray, wrong: np.ndarray, max_error: float, risk: float) -> int | None:
+    """About how many labels would pass, if errors came at the rates that these images suggest."""
     from scipy.special import bdtr
 
+    order = np.argsort(values, kind="stable")
+    # A few images may have no error by luck, so the model's own doubt counts too, scaled to its errors.
+    doubt = -np.expm1(-values[order])
+    expected = doubt * (wrong.sum() + 0.5) / (doubt.sum() + 0.5)
     # Fewer than a tenth of the images say too little of their own rate.
     counts = np.unique(np.linspace(0.1 * len(wrong), len(wrong), 30).astype(int).clip(min=1))
-    rates = np.cumsum(wrong)[counts - 1] / counts
+    rates = np.maximum(np.cumsum(wrong[order]), np.cumsum(expected))[counts - 1] / counts
     sizes = np.geomspace(len(wrong) + 1, max(_MOST_LABELS, len(wrong) + 1), 200)
     accepted = (sizes[:, None] * (1 - _PILOT_SHARE) * counts / len(wrong)).astype(np.int64)
-    passes = (bdtr(np.ceil(rates * accepted), accepted, max_error) <= risk / 2).any(axis=1)
+    errors = np.minimum(np.round(rates * accepted), accepted)
+    passes = (bdtr(errors, accepted, max_error) <= risk / _MOST_STARTS).any(axis=1)
     return math.ceil(sizes[passes.argmax()] / 10) * 10 if passes.any() else None

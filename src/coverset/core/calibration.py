@@ -100,9 +100,15 @@ class Calibration:
     @property
     def accuracy(self) -> float:
         """The share of the calibration images whose top class is the true one."""
+        _, right = self.hits
+        return float(right.mean())
+
+    @property
+    def hits(self) -> tuple[np.ndarray | slice, np.ndarray]:
+        """Some or all of the calibration images, and whether the top class of their sets is right."""
         if self.learner and self.max_error is None:
-            return float(np.mean(self.sample.argmax(axis=1) == self.labels[self.sample_rows]))
-        return float(np.mean(self.signals.top == self.labels))
+            return self.sample_rows, self.sample.argmax(axis=1) == self.labels[self.sample_rows]
+        return slice(None), self.signals["top"] == self.labels
 
     @cached_property
     def acceptance(self) -> Acceptance | None:

@@ -21,5 +21,19 @@ class Estimate:
         margin = Z_95 * standard_error
         return cls(value, max(0.0, value - margin), min(1.0, value + margin), standard_error)
 
+    def times(self, factor: float) -> "Estimate":
+        return Estimate(
+            factor * self.value, factor * self.low, factor * self.high, factor * self.standard_error
+        )
+
+    def __format__(self, form: str) -> str:
+        """The figure and its range, each in that form.
+
+        >>> f"{Estimate(0.5, 0.4, 0.6, 0.05):.0%}"
+        '50% (40% to 60%)'
+        """
+        form = form or ".2f"
+        return f"{self.value:{form}} ({self.low:{form}} to {self.high:{form}})"
+
     def __str__(self) -> str:
-        return f"{self.value:.2f} ({self.low:.2f} to {self.high:.2f})"
+        return format(self)

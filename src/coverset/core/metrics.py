@@ -51,12 +51,17 @@ class Evaluation(Summary):
     """The result of `evaluate`. Classes, groups and strata without a labelled image are left out.
 
     Attributes:
+        accuracy: how often the top class is a true one.
+        accepted_rate, accepted_error: the share of answers that were accepted, and the share of those that were wrong.
         class_gap: the mean over classes of |coverage - target|.
         by_size: the images grouped by the size of their set.
         by_severity: the images in quarters by shift severity, mildest first, if that is known.
         in_sample: all the images are the calibration's own, so the figures test nothing.
     """
 
+    accuracy: float
+    accepted_rate: float | None
+    accepted_error: float | None
     empty_rate: float
     singleton_rate: float
     worst_class_coverage: float
@@ -157,10 +162,15 @@ def evaluate(
     sizes = all_sizes[rows]
     members = sets.groups if groups is None else as_names(by_id(groups, sets.given_ids), n, "groups")
     size_bins = np.digitize(sizes, list(_SIZE_BINS.values())) - 1
+    right = (sets.top == truth if truth.ndim == 1 else truth[np.arange(n), sets.top])[rows]
+    accepted = _chosen(sets.accepted, rows)
     return Evaluation(
         images=len(rows),
         coverage=float(covered.mean()),
         mean_size=float(sizes.mean()),
+        accuracy=float(right.mean()),
+        accepted_rate=None if accepted is None else float(accepted.mean()),
+        accepted_error=float(np.mean(~right[accepted])) if accepted is not None and accepted.any() else None,
         empty_rate=float(np.mean(sizes == 0)),
         singleton_rate=float(np.mean(sizes == 1)),
         worst_class_coverage=float(class_coverage.min()),

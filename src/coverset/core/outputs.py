@@ -1,6 +1,7 @@
 """`Outputs`: all that crosses from inference to statistics."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import lru_cache
 from typing import Any
@@ -129,6 +130,29 @@ class Outputs:
     def __repr__(self) -> str:
         labelled = "unlabelled" if self.labels is None else "labelled"
         return f"<Outputs: {len(self)} {labelled} images, {len(self.classes)} classes>"
+
+
+def joined(parts: Sequence[Outputs]) -> Outputs:
+    """One model's outputs, one part after another, with the ids, labels, groups and signals that all parts have."""
+
+    def whole(arrays: list[np.ndarray | None]) -> np.ndarray | None:
+        present = [array for array in arrays if array is not None]
+        alike = len(present) == len(parts) and len({array.shape[1:] for array in present}) == 1
+        return np.concatenate(present) if alike else None
+
+    last = parts[-1]
+    signals = {name: whole([part.signals.get(name) for part in parts]) for name in last.signals}
+    starts = np.cumsum([0, *map(len, parts)]).tolist()
+    views = [(start, part.witness) for start, part in zip(starts, parts, strict=False) if part.witness]
+    return replace(
+        last,
+        logits=np.concatenate([part.logits for part in parts]),
+        ids=whole([part.ids for part in parts]),
+        labels=whole([part.labels for part in parts]),
+        groups=whole([part.groups for part in parts]),
+        signals=Signals.of({name: array for name, array in signals.items() if array is not None}),
+        witness=WitnessView.joined(views) if views else None,
+    )
 
 
 def _checked_values(given: ArrayLike) -> np.ndarray:

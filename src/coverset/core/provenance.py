@@ -1,6 +1,7 @@
 """Which model made some outputs, so that a calibration is applied to that model alone."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from coverset.core.errors import CoversetError
@@ -27,6 +28,13 @@ class ModelRecord:
 
     def __str__(self) -> str:
         return f"{self.source or 'a torch module'} (fingerprint {self.fingerprint[:12]})"
+
+    @property
+    def short_name(self) -> str:
+        """As it prints, without the folders of its file."""
+        return str(
+            replace(self, source=self.source and re.sub(r"(?:[A-Za-z]:)?[/\\][^@]*[/\\]", "", self.source))
+        )
 
     def check_same(self, other: "ModelRecord", what: str = "model") -> None:
         # After a "+" comes the hash of weights outside the state dict, which format 1 did not record.

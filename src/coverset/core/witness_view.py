@@ -33,6 +33,14 @@ class WitnessView:
         seen = np.flatnonzero(np.isin(chosen, self.rows))
         return replace(self, rows=seen, embedding=self.embedding[np.searchsorted(self.rows, chosen[seen])])
 
+    @staticmethod
+    def joined(views: "list[tuple[int, WitnessView]]") -> "WitnessView":
+        """Views of successive parts, each with the number of its first image. Those unlike the last are dropped."""
+        _, last = views[-1]
+        alike = [(start, view) for start, view in views if view.is_like(last)]
+        rows = np.concatenate([start + view.rows for start, view in alike])
+        return replace(last, rows=rows, embedding=np.concatenate([view.embedding for _, view in alike]))
+
     def is_like(self, other: "WitnessView") -> bool:
         """Whether both views hold embeddings that can be compared."""
         same_network = self.name == other.name and self.embedding.shape[1:] == other.embedding.shape[1:]

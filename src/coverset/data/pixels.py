@@ -1,6 +1,6 @@
 """Rasters with a band of probabilities for each class, as a segmentation model writes them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
@@ -49,8 +49,9 @@ def pixel_blocks(
     classes: ClassNames | None = None,
     kind: str | None = None,
     nodata: float | None = None,
+    windows: Iterable[Window] | None = None,
 ) -> Iterator[PixelBlock]:
-    """The raster's pixels, block by block. See `read_pixels` for the options.
+    """The raster's pixels, block by block or in these `windows`. See `read_pixels` for the options.
 
     `kind` must be the user's word on this raster, and never a calibration's: it lets an image pass for outputs.
     """
@@ -64,7 +65,7 @@ def pixel_blocks(
         names = _own_classes(bands, known)
     # The one band of a binary problem may say which class it is of.
     only_name = (bands.descriptions[0] or None) if len(bands.indexes) == 1 else None
-    for window in _windows(raster):
+    for window in windows or _windows(raster):
         with _reading(raster):
             places, values = _valid_pixels(bands, converter, window, nodata)
             outputs = Outputs(

@@ -55,7 +55,12 @@ class Witness:
         return cls(name, device)
 
     def look(
-        self, model: Network, source: Source, outputs: Outputs, bands: tuple[int, ...] | None = None
+        self,
+        model: Network,
+        source: Source,
+        outputs: Outputs,
+        bands: tuple[int, ...] | None = None,
+        most: int = MOST_WITNESSED,
     ) -> Outputs:
         """`outputs`, which `model` gave for `source`, with the witness's view. `bands` are a calibration's."""
         if not len(outputs):
@@ -64,7 +69,7 @@ class Witness:
         if network is None:
             return replace(outputs, witness=WitnessView(self.name, missing=self._missing))
         assert outputs.ids is not None
-        rows = np.sort(np.random.default_rng(0).permutation(len(outputs))[:MOST_WITNESSED])
+        rows = np.sort(np.random.default_rng(0).permutation(len(outputs))[:most])
         places = source.places(outputs.ids[rows])
         reader = Reader(source, model.preprocessing, model.likely_band_count, enough=_ENOUGH_PIXELS)
         with closing(reader.source):

@@ -183,6 +183,11 @@ def _reference_of(calibration: Calibrated) -> Calibration | MultiLabelCalibratio
             "A weighted calibration expects new images to differ from its own, so a monitor would raise a false "
             "alarm. Monitor with a calibration without weights, made on images like the new ones."
         )
+    if isinstance(reference, Calibration) and reference.by_top:
+        raise CoversetError(
+            "A stratified sample has another mix of classes than new images, so a monitor would raise a false alarm. "
+            "Monitor with a calibration from a simple sample."
+        )
     if reference.signals.top_neg_log_prob is None:
         raise CoversetError("This calibration keeps nothing of its images to compare with. Calibrate again.")
     return reference

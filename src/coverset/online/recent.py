@@ -1,14 +1,12 @@
 """The recent images of a stream or a monitor, pooled so that small batches are judged as one large one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from coverset.core.calibration import Calibration
-from coverset.core.outputs import Outputs
+from coverset.core.outputs import Outputs, joined
 from coverset.core.shift_result import Shift
-from coverset.core.signals import Signals
-from coverset.core.witness_view import WitnessView
 from coverset.shift.default import Examined, examine
 from coverset.shift.detection import detect
 from coverset.shift.signals import SharedSignals, shared_signals
@@ -78,7 +76,7 @@ class RecentImages:
         if pool.waiting + len(new) >= _BETWEEN_LOOKS or (len(new) and own.found and not pool.shifted):
             self._look_again(facts, pool, new, own, earlier)
         elif len(new):
-            facts.put(_name(pool.parts), archive.to_bytes(_joined([new])))
+            facts.put(_name(pool.parts), archive.to_bytes(_essentials(new)))
             pool.parts += 1
             pool.waiting += len(new)
         if not pool.looks:
@@ -91,7 +89,7 @@ class RecentImages:
     def _look_again(self, facts: Facts, pool: Pool, new: Outputs, own: Shift, earlier: int) -> None:
         parts = [_read(part) for part in facts.take([_name(place) for place in range(pool.parts)])]
         alone = len(new) >= self._most
-        images = _joined([*parts, _bounded(new, self._most)])
+        images = joined([*parts, _essentials(_bounded(new, self._most))])
         newest = min(len(new), self._most) + pool.waiting
         tail = self._changed_tail(images, newest)
         if tail:
@@ -134,32 +132,11 @@ def _bounded(outputs: Outputs, most: int) -> Outputs:
     return outputs[np.random.default_rng(0).choice(among, most, replace=False)]
 
 
-def _joined(parts: list[Outputs]) -> Outputs:
-    """The outputs one after another, with the signals and the groups that they all have."""
-    last = parts[-1]
-    signals = {
-        name: np.concatenate([part.signals[name] for part in parts])
-        for name, values in last.signals.items()
-        if all(name in part.signals and part.signals[name].shape[1:] == values.shape[1:] for part in parts)
-    }
-    groups = [part.groups for part in parts if part.groups is not None]
+def _essentials(outputs: Outputs) -> Outputs:
+    """What the test and the forecast need."""
     return Outputs(
-        np.concatenate([part.logits for part in parts], dtype=np.float32),
-        groups=np.concatenate(groups) if len(groups) == len(parts) else None,
-        signals=Signals.of(signals),
-        witness=_joined_views(parts),
-    )
-
-
-def _joined_views(parts: list[Outputs]) -> WitnessView | None:
-    starts = np.cumsum([0, *map(len, parts)])
-    views = [(start, part.witness) for start, part in zip(starts, parts, strict=False) if part.witness]
-    if not views:
-        return None
-    _, newest = views[-1]
-    alike = [(start, view) for start, view in views if view.is_like(newest)]
-    return replace(
-        newest,
-        rows=np.concatenate([start + view.rows for start, view in alike]),
-        embedding=np.concatenate([view.embedding for _, view in alike]),
+        outputs.logits.astype(np.float32),
+        groups=outputs.groups,
+        signals=outputs.signals,
+        witness=outputs.witness,
     )

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+import numpy as np
+
 from coverset.core.calibrated import Calibrated
 from coverset.core.comparison import Comparison
 from coverset.core.errors import listing
@@ -96,6 +98,24 @@ def _harm(shift: Shift) -> str:
             f"{change}, and accuracy has probably fallen from {before:.2f} to about {now.value:.2f} {span}."
         )
     return f"{change}, but accuracy is probably about {now.value:.2f} {span}. It was {before:.2f}."
+
+
+def explain_review(
+    calibration: Calibrated | None, shift: Shift, accepted: np.ndarray | float | None
+) -> list[str]:
+    """What was accepted, and on what promise. `accepted` marks the images, or is their share."""
+    rule = getattr(calibration, "acceptance", None)
+    if rule is None or accepted is None or not np.size(accepted):
+        return []
+    if rule.limit is None:
+        return [str(rule)]
+    if shift.found:
+        return [
+            "All go for review, since the limit was for images like the calibration's. Calibrate on new labels."
+        ]
+    return [
+        f"{np.mean(accepted):.0%} are accepted, and the others go for review. Accepted answers are {rule.aim}."
+    ]
 
 
 def explain_recent(shift: Shift | None) -> list[str]:

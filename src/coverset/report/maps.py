@@ -126,7 +126,9 @@ def _layers_of_file(path: PathLike) -> Layers:
         return Layers(
             size=read(1),
             top=read(2),
-            certified=read(raster.count) if raster.count > 2 + len(tags.classes) else None,
+            certified=read(raster.count)
+            if raster.descriptions[2 + len(tags.classes) :] == ("certified",)
+            else None,
             classes=tags.classes,
             kind=tags.kind,
             promise=tags.promise,

@@ -1,11 +1,13 @@
 """The parts of a report, and its one HTML file."""
 
 import base64
+import datetime
 import io
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -37,6 +39,7 @@ class Chart:
 class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
+    prose: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,18 @@ class Page:
     promise: str
     facts: dict[str, str]
     sections: list[Section] = field(default_factory=list)
+    question: str = "Can these sets be trusted?"
+
+
+def provenance(facts: Mapping[str, object]) -> Section:
+    """What the page was made from, and when. A file is given by its name alone, since the page may be passed on."""
+    known = {**facts, "date": datetime.datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z")}
+    rows = [
+        [name, value.name if isinstance(value, Path) else str(value)]
+        for name, value in known.items()
+        if value
+    ]
+    return Section("How this page was made", tables=[Table([], rows, prose=True)])
 
 
 def _address(content: bytes, kind: str) -> str:

@@ -1,6 +1,7 @@
 """`write_report`: one offline page for sets, a map, a comparison or a stress test."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -8,6 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from coverset.assessment.estimates import MOST_CLASSES, estimate
+from coverset.assessment.population import Described
+from coverset.assessment.survey import Survey
 from coverset.certified.certificate import Certificate
 from coverset.core.comparison import Comparison
 from coverset.core.errors import CoversetError, explaining_imports
@@ -17,9 +21,9 @@ from coverset.core.paths import PathLike
 from coverset.core.sets import PredictionSets
 from coverset.data.sources import Source, open_source
 from coverset.models.network import Network
-from coverset.report import answers, plot, sections
+from coverset.report import answers, assessment, plot, sections
 from coverset.report.maps import layers_of
-from coverset.report.page import Chart, Page, Section, Table, write_page
+from coverset.report.page import Chart, Page, Section, Table, provenance, write_page
 from coverset.report.thumbnails import thumbnail
 from coverset.shift.default import examine
 from coverset.storage.destinations import Kind, check_destination
@@ -39,6 +43,7 @@ def write_report(
     images: Images | None = None,
     model: Network | None = None,
     image_bands: BandNames | None = None,
+    made_from: Mapping[str, object] | None = None,
 ) -> None:
     """Write one HTML file that needs no network, and says first whether the sets can be trusted.
 
@@ -49,6 +54,7 @@ def write_report(
         images, image_bands: what the sets were made from, for thumbnails and a `Scene`'s map. The file then
             holds small copies of some images.
         model: with `images`, to show certified sets' size against the radius. That takes 1,000 more passes.
+        made_from: facts to list beside the model and the date, such as the data and the command.
 
     Raises:
         CoversetError: an argument does not apply to `result`, or `path` is a file that is not a report.
@@ -64,7 +70,9 @@ def write_report(
     if not isinstance(sets, PredictionSets):
         if images is not None or image_bands is not None:
             raise CoversetError("Only prediction sets and stress tests take images.")
-        write_page(_of_other(result), path)
+        page = _of_other(result)
+        page.sections.append(provenance(made_from or {}))
+        write_page(page, path)
         return
     if labels is not None:
         sets = replace(sets, labels=sets.true_classes(labels))
@@ -73,6 +81,8 @@ def write_report(
     source = None if images is None else open_source(images, image_bands=image_bands)
     page.sections.extend(_of_images(sets, source, model, _ATTACKED if stressed else ""))
     page.sections.extend(sections.skipped(sets.skipped))
+    record = sets.calibration and sets.calibration.model
+    page.sections.append(provenance({"model": record and record.short_name, **(made_from or {})}))
     write_page(page, path)
 
 
@@ -98,6 +108,8 @@ def _facts(sets: PredictionSets) -> dict[str, str]:
         facts["mean set size"] = f"{sets.sizes.mean():.2f}"
     if sets.estimated_accuracy and sets.labels is None:
         facts["estimated accuracy"] = str(sets.estimated_accuracy)
+    if sets.accepted is not None and len(sets):
+        facts["to review"] = f"{np.mean(~sets.accepted):.0%}"
     if sets.calibration:
         facts["calibration images"] = f"{sets.calibration.image_count:,}"
     return facts
@@ -120,9 +132,20 @@ def _of_sets(sets: PredictionSets) -> Page:
     parts = [
         *(sections.coverage(found) if found else []),
         sections.sizes(sets.sizes, found),
+        *sections.review(sets, found),
+        *(_assessed(sets) if found and not found.in_sample else sections.predicted_shares(sets)),
         *sections.shift(sets),
     ]
-    return Page(answer, str(sets.guarantee), _facts(sets), parts)
+    facts = _facts(sets) | ({"accuracy": f"{found.accuracy:.1%}"} if found else {})
+    return Page(answer, str(sets.guarantee), facts, parts)
+
+
+def _assessed(sets: PredictionSets) -> list[Section]:
+    if sets.labels is None or sets.guarantee.multilabel or len(sets) < 2 or len(sets.classes) > MOST_CLASSES:
+        return []
+    seen = Described(sets.top, np.empty((len(sets), 0, 0)))
+    result = estimate(sets.classes, seen, sets.labels, Survey.simple(len(sets)), None, "unrecorded")
+    return [*assessment.accuracies(result), assessment.shares(result)]
 
 
 def _of_stress(result: "Stress") -> Page:

@@ -10,7 +10,7 @@ from coverset.core.errors import listing, rounded
 from coverset.core.metrics import Evaluation, Summary
 from coverset.core.sets import PredictionSets
 from coverset.report import plot
-from coverset.report.answers import explain_shift
+from coverset.report.answers import explain_review, explain_shift
 from coverset.report.changes import band_changes
 from coverset.report.maps import Layers, draw_layer
 from coverset.report.page import Card, Chart, Section, Table
@@ -22,6 +22,10 @@ _MOST_SIGNALS = 4
 _MOST_CARDS = 12
 _MOST_NAMES = 5
 _FEW_IMAGES = 10
+_COUNTED = (
+    "Errors bias these counts. For true shares, areas and accuracy, label a random sample (coverset sample), and "
+    "give it to coverset assess."
+)
 
 
 def rows_height(rows: int) -> float:
@@ -73,6 +77,28 @@ def sizes(values: np.ndarray, found: Evaluation | None = None, when: str = "") -
     )
 
 
+def review(sets: PredictionSets, found: Evaluation | None) -> list[Section]:
+    text = explain_review(sets.calibration, sets.shift, sets.accepted)
+    if found and found.accepted_error is not None:
+        text.append(f"Of the accepted answers, {found.accepted_error:.1%} were wrong.")
+    if sets.unusual is not None and sets.unusual.any():
+        text.append(
+            f"{sets.unusual.sum():,} images are unlike any calibration image: {listing(sets.ids[sets.unusual])}."
+        )
+    return [Section("What needs a person", text)] if text else []
+
+
+def predicted_shares(sets: PredictionSets) -> list[Section]:
+    if sets.guarantee.multilabel:
+        return []
+    counts = np.bincount(sets.top, minlength=len(sets.classes))
+    order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    rows = [
+        [sets.classes[index], f"{counts[index]:,}", f"{counts[index] / len(sets):.1%}"] for index in order
+    ]
+    return [Section("Predicted classes", [_COUNTED], tables=[Table(["top class", "images", "share"], rows)])]
+
+
 def shift(sets: PredictionSets) -> list[Section]:
     signals = plot.signals_of(sets)
     if not signals and not sets.shift.images:
@@ -108,7 +134,7 @@ def scene(layers: Layers) -> Section:
         Chart(f"A map of the {what}", partial(draw_layer, layers=layers, layer=layer), height)
         for layer, what in (("top", "top class"), ("size", "set size"))
     ]
-    text = ["The promise is for the sets, not for the top class. Check by hand where they are large."]
+    text = ["The promise is for the sets, not for the top class. Areas need labels: see coverset assess."]
     if layers.certified is not None:
         draw = partial(draw_layer, layers=layers, layer="certified")
         charts.append(Chart("A map of the cells that are certified", draw, height))

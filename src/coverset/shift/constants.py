@@ -7,6 +7,8 @@ DAMAGE = (0.1, 0.2)
 UNEXPLAINED = (0.3, 0.55)
 # Logits hide most of a displacement, so less of it is asked for there.
 UNEXPLAINED_IN_LOGITS = (0.1, 0.25)
+# No new region explains a displacement this large, whatever its share.
+FAR = (0.45, 0.7)
 # Images that are less sure than all but this share of the calibration's are left out of the displacement.
 UNSURE_SHARE = 0.2
 

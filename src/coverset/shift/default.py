@@ -15,7 +15,7 @@ from coverset.core.outputs import Outputs
 from coverset.core.shift_result import Shift, Verdict
 from coverset.core.witness_view import WitnessView
 from coverset.shift import constants
-from coverset.shift.detection import shift_of
+from coverset.shift.detection import shift_of, stratum_ratios
 from coverset.shift.diagnosis import diagnose
 from coverset.shift.forecast import Forecast, Forecaster, is_severe, shifted_accuracy, unshifted_accuracy
 from coverset.shift.rehearsal import rehearsed_probabilities
@@ -28,6 +28,7 @@ Look = Callable[[], WitnessView | None]
 
 # A group with fewer images than this, new or old, is judged with the others.
 _FEWEST_IN_GROUP = 10
+_TINY = 1e-9
 # A stream forecasts again and again with one calibration, with a witness or without.
 _FORECASTERS: WeakKeyDictionary[Calibration, dict[bool, Forecaster]] = WeakKeyDictionary()
 
@@ -62,13 +63,25 @@ def examine(
     shift = shift or shift_of(calibration, new)
     if not isinstance(calibration, Calibration) or calibration.weights is not None or not len(new):
         return Examined(shift)
-    shift = replace(shift, calibration_accuracy=calibration.accuracy)
+    before, images = _accuracy_before(calibration, new)
+    shift = replace(shift, calibration_accuracy=before)
     if not shift.found:
-        accuracy = unshifted_accuracy(calibration.accuracy, calibration.image_count, len(new))
+        accuracy = unshifted_accuracy(before, images, len(new))
         return Examined(replace(shift, accuracy=accuracy))
     if look is not None:
         new = replace(new, witness=look())
     return _after_shift(calibration, new, shift)
+
+
+def _accuracy_before(calibration: Calibration, new: Outputs) -> tuple[float, float]:
+    """The calibration's accuracy and its number of images. A stratified one is weighted to the new images' mix."""
+    if not calibration.by_top:
+        return calibration.accuracy, calibration.image_count
+    old_top = calibration.signals["top"]
+    ratios = stratum_ratios(old_top, calibration.signals_of(new)["top"], len(calibration.classes))
+    rows, right = calibration.hits
+    weights = ratios[old_top[rows]] + _TINY
+    return float(np.average(right, weights=weights)), float(weights.sum() ** 2 / np.square(weights).sum())
 
 
 def warn_if_severe(shift: Shift) -> None:

@@ -56,7 +56,17 @@ def shift_of(calibration: Calibrated, new: Outputs) -> Shift:
         if new.signals.weight is None:
             return NOT_TESTED
         shared = _thinned_to_overlap(shared, calibration.weights, new.signals.weight)
+    if isinstance(calibration, Calibration) and calibration.by_top and len(new):
+        # A stratified sample has its own mix of predicted classes, and its sets hold for any other.
+        ratios = stratum_ratios(shared.before["top"], shared.after["top"], len(calibration.classes))
+        shared = _thinned_to_overlap(shared, ratios[shared.before["top"]], ratios[shared.after["top"]])
     return detect(calibration, shared)
+
+
+def stratum_ratios(old_top: np.ndarray, new_top: np.ndarray, classes: int) -> np.ndarray:
+    """Each predicted class's share of the new images, over its share of the old."""
+    old_shares = np.bincount(old_top, minlength=classes) / len(old_top)
+    return np.bincount(new_top, minlength=classes) / len(new_top) / np.maximum(old_shares, _TINY)
 
 
 def detect(calibration: Calibrated, shared: SharedSignals) -> Shift:

@@ -40,7 +40,8 @@ def diagnose(old: Sample, new: Sample) -> Diagnosis:
     by_size = np.interp(displacement, constants.DAMAGE, (0, 1))
     shares = constants.UNEXPLAINED_IN_LOGITS if new.embedding is None else constants.UNEXPLAINED
     by_share = np.interp(displacement / max(move, _TINY), shares, (0, 1))
-    return Diagnosis(displacement, float(min(by_size, by_share)))
+    by_distance = np.interp(displacement, constants.FAR, (0, 1))
+    return Diagnosis(displacement, float(max(min(by_size, by_share), by_distance)))
 
 
 def _distances(old: Sample, new: Sample) -> tuple[float, float] | None:

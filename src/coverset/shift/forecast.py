@@ -127,7 +127,7 @@ def is_severe(before: float, after: float, classes: int) -> bool:
     return _above_chance(after, classes) < constants.SEVERE * _above_chance(before, classes)
 
 
-def unshifted_accuracy(accuracy: float, old_images: int, new_images: int) -> Estimate:
+def unshifted_accuracy(accuracy: float, old_images: float, new_images: int) -> Estimate:
     """The accuracy on new images that are drawn as the calibration images were."""
     # Two more hits and two more misses keep the range open where the calibration has no error.
     rate = (accuracy * old_images + 2) / (old_images + 4)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import rasterio
@@ -21,6 +21,8 @@ from coverset.core.shift_result import Shift, Verdict
 from coverset.data.scenes import Scene, open_scene
 from coverset.storage.atomic import replacing
 from coverset.storage.destinations import Kind, check_destination
+
+Mark = Literal["certified", "accepted"]
 
 VERSION = 2
 # A TIFF holds at most 65,535 bands, and up to three are not classes.
@@ -59,20 +61,27 @@ def placement(raster: DatasetReader, stride: Sequence[int] = (1, 1)) -> dict[str
 
 @dataclass(frozen=True)
 class MapWriter:
-    """An open map. It has a last band "certified" if `marks_cells`."""
+    """An open map. Its last band is the `mark`, if it has one."""
 
     raster: DatasetWriter
-    marks_cells: bool
+    mark: Mark | None
 
     def write(self, window: Window, places: np.ndarray, sets: PredictionSets) -> None:
         """Write `sets` at the flat `places` of `window`, and nodata elsewhere."""
         layers = [sets.sizes, sets.top, *sets.mask.T]
-        if self.marks_cells:
-            layers.append(sets.guarantees == "certified")
+        if self.mark:
+            layers.append(sets.guarantees == "certified" if self.mark == "certified" else sets.accepted)
         for band, values in enumerate(layers, start=1):
             plane = np.full((window.height, window.width), self.raster.nodata, dtype=self.raster.dtypes[0])
             plane.ravel()[places] = values
             self.raster.write(plane, band, window=window)
+
+    def accept_none(self) -> None:
+        """Take back what was accepted, since a shift was found once all was written."""
+        band = self.raster.count
+        for _, window in self.raster.block_windows(band):
+            plane = self.raster.read(band, window=window)
+            self.raster.write(plane * (plane != 1), band, window=window)
 
     def promise(self, sets: PredictionSets) -> None:
         """Tag the map with what holds for `sets`, and so for all that was written."""
@@ -120,21 +129,21 @@ def read_tags(raster: DatasetReader) -> MapTags:
 
 @contextmanager
 def creating_map(
-    path: PathLike, shape: Sequence[int], classes: Classes, place: dict[str, Any], marks_cells: bool = False
+    path: PathLike, shape: Sequence[int], classes: Classes, place: dict[str, Any], mark: Mark | None = None
 ) -> Iterator[MapWriter]:
     check_destination(path, Kind.MAP)
     if len(classes) > MOST_CLASSES:
         raise CoversetError(f"A map holds at most {MOST_CLASSES:,} classes.")
     dtype = "uint8" if len(classes) < 255 else "uint16"
-    bands = ["set size", "top class", *classes, *(["certified"] if marks_cells else [])]
+    bands = ["set size", "top class", *classes, *([mark] if mark else [])]
     profile = {"height": shape[0], "width": shape[1], "count": len(bands), "dtype": dtype}
     with replacing(path) as partial:
         with rasterio.open(
-            partial, "w", "GTiff", nodata=np.iinfo(dtype).max, **profile, **place, **_LAYOUT
+            partial, "w+", "GTiff", nodata=np.iinfo(dtype).max, **profile, **place, **_LAYOUT
         ) as raster:
             raster.descriptions = bands
             raster.update_tags(coverset_format=VERSION, classes=len(classes))
-            yield MapWriter(raster, marks_cells)
+            yield MapWriter(raster, mark)
         # GDAL only logs a write that fails as the file closes, so read it back before it replaces another.
         with open_scene(partial) as written:
             for band in written.indexes:
@@ -154,7 +163,7 @@ def cells_of(sets: PredictionSets, scene: Scene) -> np.ndarray:
 def write_map(sets: PredictionSets, scene: Scene, path: PathLike) -> None:
     """Write a scene's sets with one pixel for each cell: set size, top class, and 0 or 1 for each class.
 
-    Where only some cells are certified, a last band marks them.
+    Where only some cells are certified, a last band marks them. With a `max_error`, it marks the accepted.
 
     Args:
         sets: what was predicted on `scene`.
@@ -167,6 +176,7 @@ def write_map(sets: PredictionSets, scene: Scene, path: PathLike) -> None:
     places = cells_of(sets, scene)
     with open_scene(scene.path) as raster:
         place = placement(raster, scene.stride)
-    with creating_map(path, scene.shape, sets.classes, place, marks_cells=bool(sets.unproved)) as writer:
+    mark: Mark | None = "certified" if sets.unproved else None if sets.accepted is None else "accepted"
+    with creating_map(path, scene.shape, sets.classes, place, mark) as writer:
         writer.write(Window(0, 0, scene.shape[1], scene.shape[0]), places, sets)
         writer.promise(sets)

@@ -1,223 +1,145 @@
-"""Draw images at random for labelling, as a table that `calibrate` reads once its labels are filled in.
+"""The sheet that `sample` writes: a row for each image, with a blank label. It does not show the model's answer.
 
-A sheet of saved outputs ends in columns of coverset's own, which a spreadsheet leaves alone. One holds each
-image's id and group as they were, and the others the model. Every row has them, so rows may be sorted.
+It ends in columns of coverset's own, which a spreadsheet leaves alone. One records the draw. In a sheet of saved
+outputs, the others hold each image's outputs as an archive. Every row stands by itself, so rows may be sorted.
 """
 
 import base64
 import csv
-import json
-import os
 import zlib
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
-from coverset.core.class_names import folded
-from coverset.core.errors import CoversetError, check_count
-from coverset.core.inputs import text_array
-from coverset.core.kinds import likely_kind
-from coverset.core.outputs import Outputs
+from coverset.core.conform import as_outputs
+from coverset.core.errors import CoversetError, warn
+from coverset.core.kinds import guess_kind
+from coverset.core.outputs import Outputs, joined
 from coverset.core.paths import check_writable
-from coverset.core.signals import NO_SIGNALS
+from coverset.core.provenance import Assumption
 from coverset.core.tables import roles
-from coverset.core.tables.columns import ArrayColumn, Column, Table
+from coverset.core.tables.columns import Table
+from coverset.core.tables.labels import encode_text_labels
 from coverset.core.tables.options import TableOptions
-from coverset.core.tables.reading import table_outputs
-from coverset.data.file_names import printable
+from coverset.data import draws
+from coverset.data.draws import Drawn
 from coverset.storage.archive import from_bytes, to_bytes
 from coverset.storage.atomic import replacing
 from coverset.storage.sets import inert
 
-if TYPE_CHECKING:
-    from coverset.data.sources import Source
-
-_IMAGE_COLUMN = f"{roles.OWN_PREFIX}image"
-_MODEL_COLUMN = f"{roles.OWN_PREFIX}model"
+_OUTPUTS_COLUMN = f"{roles.OWN_PREFIX}outputs"
 # Excel cuts a cell at 32,767 characters.
 _CELL_LENGTH = 30_000
-_MOST_MODEL_BYTES = 1 << 28
-# A spreadsheet runs "-inf" as a formula. This number is -inf again in float32.
-_MINUS_INFINITY = -1e39
-_REDRAW = "Restore it, or draw the sample again."
+_MOST_ROW_BYTES = 1 << 24
 
 
-class _Image(NamedTuple):
-    """What a row keeps of its image, as JSON. `signals` are those that are one number."""
-
-    id: str
-    group: str | None
-    signals: dict[str, float]
-
-
-def write_sample(data: "Outputs | Path | Source", count: int, path: Path, seed: int | None = None) -> int:
-    """Write a table of images to label.
-
-    Args:
-        data: saved outputs, or images in files.
-        count: how many to draw. If there are fewer, all are written.
-        path: a new .csv file.
-        seed: repeats a draw.
-
-    Returns:
-        How many were written.
-
-    Raises:
-        CoversetError: `path` exists, or the images are not in files.
-    """
-    check_count("The number of images", count)
+def check_new_sheet(path: Path) -> None:
     if path.suffix.lower() != ".csv" or check_writable(path).exists():
         raise CoversetError(f"{path} must be a new file that ends in .csv: an old one may hold labels.")
-    if isinstance(data, Outputs):
-        rows = _output_rows(data, _draw(len(data), count, seed))
-    else:
-        rows = _image_rows(data, count, seed, path.resolve().parent)
+
+
+def write_sheet(
+    path: Path, shown: Mapping[str, Sequence[object]], records: Sequence[Drawn], outputs: Outputs | None
+) -> None:
+    """Write a sheet. `shown` are the columns that name each image: the first goes before the label."""
+    first, *others = shown
+    columns = {first: shown[first], "label": [""] * len(records), **{name: shown[name] for name in others}}
+    columns[draws.COLUMN] = [record.to_cell() for record in records]
+    if outputs is not None:
+        columns |= _output_cells(outputs)
+    rows = [
+        [inert(cell) if isinstance(cell, str) else cell for cell in row]
+        for row in zip(*columns.values(), strict=True)
+    ]
     with (
         replacing(path) as partial,
         partial.open("w", encoding="utf-8-sig", errors="replace", newline="") as file,
     ):
-        csv.writer(file).writerows(rows)
-    return len(rows) - 1
+        csv.writer(file).writerows([list(columns), *rows])
 
 
-def _draw(total: int, count: int, seed: int | None) -> list[int]:
-    return np.random.default_rng(seed).permutation(total)[:count].tolist()
+def with_stated_kind(outputs: Outputs) -> Outputs:
+    """A few rows may not tell their kind, so it is taken from all before they are drawn."""
+    return replace(outputs, kind=outputs.kind or guess_kind(outputs.logits))
 
 
-def _image_rows(images: "Path | Source", count: int, seed: int | None, folder: Path) -> list[list[Any]]:
-    from coverset.data.sources import Files, open_source
-
-    source = open_source(images)
-    if not isinstance(source, Files):
-        raise CoversetError(
-            f"{images} is an array, whose images have no files to label. Give its saved outputs."
-        )
-    groups = source.groups
-    rows = [["path", "label", *([] if groups is None else ["group"])]]
-    for index in _draw(len(source), count, seed):
-        group = [] if groups is None else [inert(str(groups[index]))]
-        rows.append([_path_from(folder, source.path(index)), "", *group])
-    return rows
-
-
-def _path_from(folder: Path, image: Path) -> str:
-    try:
-        # The "./" keeps a name such as "=1.jpg" text in a spreadsheet, and still a path.
-        text = f"./{os.path.relpath(image, folder)}"
-    except ValueError:  # on another Windows drive
-        text = str(image)
-    return printable(text)
-
-
-def _output_rows(outputs: Outputs, drawn: list[int]) -> list[list[Any]]:
-    names = outputs.classes if outputs.logits.shape[1] > 1 else [outputs.column_name or ""]
-    model = _model_cells(outputs)
-    header = ["id", "label", *(f"score_{name}" for name in names)]
-    header += [] if outputs.groups is None else ["group"]
-    header += [_IMAGE_COLUMN, *(f"{_MODEL_COLUMN}_{part + 1}" for part in range(len(model)))]
-    scalars = {name: signal for name, signal in outputs.signals.items() if signal.ndim == 1}
-    rows = [header]
-    for index in drawn:
-        name = str(index if outputs.ids is None else outputs.ids[index])
-        group = None if outputs.groups is None else str(outputs.groups[index])
-        values = np.maximum(outputs.logits[index].astype(np.float64), _MINUS_INFINITY).tolist()
-        image = _Image(name, group, {key: signal[index].item() for key, signal in scalars.items()})
-        shown_group = [] if group is None else [inert(group)]
-        rows.append([inert(name), "", *values, *shown_group, json.dumps(image._asdict()), *model])
-    return rows
-
-
-def _model_cells(outputs: Outputs) -> list[str]:
-    """All that is known of the outputs except their rows, as an archive in text."""
-    # A few values of one column do not tell their kind.
-    kind = outputs.kind or (likely_kind(outputs.logits) if outputs.logits.shape[1] == 1 else None)
-    empty = replace(outputs[:0], kind=kind, ids=None, labels=None, groups=None, why_unlabelled=None)
-    text = base64.b64encode(zlib.compress(to_bytes(empty), 9)).decode()
-    return [f"v{text[start : start + _CELL_LENGTH]}" for start in range(0, len(text), _CELL_LENGTH)]
+def _output_cells(outputs: Outputs) -> dict[str, list[str]]:
+    unlabelled = replace(outputs, labels=None, why_unlabelled=None)
+    texts = [
+        base64.b64encode(zlib.compress(to_bytes(unlabelled[row]))).decode() for row in range(len(outputs))
+    ]
+    starts = range(0, max(map(len, texts)), _CELL_LENGTH)
+    return {
+        f"{_OUTPUTS_COLUMN}_{part + 1}": [f"v{text[start : start + _CELL_LENGTH]}" for text in texts]
+        for part, start in enumerate(starts)
+    }
 
 
 def is_sample(table: Table) -> bool:
-    """Whether `write_sample` made this table of saved outputs."""
-    return any(column.key.startswith(_MODEL_COLUMN) for column in table.columns)
+    """Whether this is a sheet of saved outputs."""
+    return any(column.key.startswith(_OUTPUTS_COLUMN) for column in table.columns)
 
 
 def sample_outputs(table: Table, options: TableOptions) -> Outputs:
-    """The outputs in a sheet that `write_sample` made, with their model, kind, ids and groups.
+    """The outputs in a sheet, with their labels if all are filled in.
 
     Raises:
         CoversetError: coverset's own columns were changed, or the rows are of several models.
     """
-    source = _read_model([column for column in table.columns if column.key.startswith(_MODEL_COLUMN)])
-    images = _read_images(roles.find_column(table.columns, [_IMAGE_COLUMN]))
-    columns = [
-        _restored(column, images) for column in table.columns if not column.key.startswith(roles.OWN_PREFIX)
-    ]
-    own = replace(options, classes=options.classes or source.classes, kind=options.kind or source.kind)
-    outputs = table_outputs(Table(columns), own)
-    signals = {
-        name: np.array([image.signals[name] for image in images], dtype=empty.dtype)
-        for name, empty in source.signals.items()
-        if all(name in image.signals for image in images)
-    }
-    return replace(
-        outputs,
-        signals=NO_SIGNALS | signals | outputs.signals,
-        model=source.model,
-        vae=source.vae if "reconstruction" in signals else None,
-        image_record=source.image_record,
-        assumption=source.assumption,
-    )
-
-
-def _read_model(columns: list[Column]) -> Outputs:
-    rows = dict.fromkeys(zip(*(column.filled_texts() for column in columns), strict=True))
-    if not rows:
+    columns = [column.texts() for column in table.columns if column.key.startswith(_OUTPUTS_COLUMN)]
+    parts = [_decoded(cells, row) for row, cells in enumerate(zip(*columns, strict=True))]
+    if not parts:
         raise CoversetError("The sheet has no rows. Draw the sample again.")
-    first, *others = (_decoded("".join(cell[1:] for cell in row)) for row in rows)
-    for other in others:
-        if other.model != first.model or other.classes != first.classes:
-            raise CoversetError("The rows were drawn from the outputs of several models. Keep those of one.")
-    return first
-
-
-def _decoded(text: str) -> Outputs:
+    first = parts[0]
+    if any(part.model != first.model or part.classes != first.classes for part in parts):
+        raise CoversetError("The rows were drawn from the outputs of several models. Keep those of one.")
+    outputs = as_outputs(joined(parts), options.classes)
+    if outputs.groups is None:
+        outputs = replace(outputs, groups=roles.group_names(table.columns))
+    classes = outputs.classes if outputs.classes.named else options.known or outputs.classes
     try:
-        content = zlib.decompressobj().decompress(base64.b64decode(text), _MOST_MODEL_BYTES)
-        outputs = from_bytes(content, "it", None)
+        texts = roles.labels_of(table, options.label_column, classes).texts()
+        check_filled_in(texts)
+        outputs = replace(outputs, labels=encode_text_labels(classes, texts))
+    except CoversetError as error:
+        return replace(outputs, why_unlabelled=str(error))
+    return as_drawn(outputs, table)
+
+
+def check_filled_in(labels: Sequence[str]) -> None:
+    if blank := [row + 1 for row, label in enumerate(labels) if not label]:
+        raise CoversetError(
+            f"{len(blank)} of the {len(labels)} labels are blank, first in data row {blank[0]}. Fill them in. If you "
+            "delete those rows instead, the sample is no longer random, and the sets are not exact."
+        )
+
+
+def as_drawn(outputs: Outputs, table: Table) -> Outputs:
+    """The outputs of a sheet's images, with what its record of the draw means for a calibration."""
+    rows = draws.read_draws(table)
+    if not rows:
+        return outputs
+    outputs = replace(outputs, stratified=any(row and row.stratum is not None for row in rows))
+    fault = draws.why_not_random(rows)
+    if fault is None:
+        return outputs
+    warn(f"The sets are estimated, not exact, since {fault}.")
+    return replace(outputs, assumption=Assumption(f"Nothing is proved, since {fault}.", estimated=True))
+
+
+def _decoded(cells: Sequence[str], row: int) -> Outputs:
+    if not any(cells):
+        raise CoversetError(
+            f"Data row {row + 1} was added to the sheet, so it has no outputs and was not drawn at random. Remove it."
+        )
+    try:
+        packed = base64.b64decode("".join(cell[1:] for cell in cells))
+        outputs = from_bytes(zlib.decompressobj().decompress(packed, _MOST_ROW_BYTES), "it", None)
     except (ValueError, zlib.error):
         outputs = None
-    if not isinstance(outputs, Outputs):
-        raise CoversetError(f"The column {_MODEL_COLUMN}_1 was changed, or is of a newer coverset. {_REDRAW}")
+    if not isinstance(outputs, Outputs) or len(outputs) != 1:
+        raise CoversetError(
+            f"The column {_OUTPUTS_COLUMN}_1 was changed in data row {row + 1}, or is of a newer coverset. "
+            "Restore it, or draw the sample again."
+        )
     return outputs
-
-
-def _read_images(column: Column | None) -> list[_Image]:
-    if column is None:
-        raise CoversetError(f"The column {_IMAGE_COLUMN} is missing. {_REDRAW}")
-    images = []
-    for row, text in enumerate(column.texts()):
-        try:
-            images.append(_Image(**json.loads(text)))
-        except (ValueError, TypeError):
-            raise CoversetError(
-                f"The column {_IMAGE_COLUMN} was changed in data row {row + 1}. {_REDRAW}"
-            ) from None
-    return images
-
-
-def _restored(column: Column, images: list[_Image]) -> Column:
-    """The ids or groups as they were written, where a spreadsheet may have taken them for numbers or dates."""
-    if column.key not in ("id", "group"):
-        return column
-    written = [image.id if column.key == "id" else image.group for image in images]
-    cells = list(map(_original, column.texts(), written))
-    return ArrayColumn(column.header, text_array(cells))
-
-
-def _original(cell: str, written: str | None) -> str:
-    if written is None:
-        return cell
-    edited = cell[:1].isalpha() and written[:1].isalpha() and folded(cell) != folded(written)
-    return cell if edited and "?" not in cell else written

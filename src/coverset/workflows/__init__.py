@@ -3,18 +3,21 @@
 `train`, `train-vae` and `estimate-noise` need no more than `cs.train`, `cs.train_vae` and `cs.estimate_noise`.
 """
 
+from coverset.workflows.assessing import assess
 from coverset.workflows.calibrating import calibrate, certify, infer
 from coverset.workflows.checking import compare, stress, sweep
 from coverset.workflows.demonstration import demo
 from coverset.workflows.inspecting import inspect
-from coverset.workflows.labelling import sample, update
+from coverset.workflows.labelling import update
 from coverset.workflows.options import DataOptions, PredictOptions, TableOptions
 from coverset.workflows.predicting import evaluate, monitor, predict
+from coverset.workflows.sampling import sample
 
 __all__ = [
     "DataOptions",
     "PredictOptions",
     "TableOptions",
+    "assess",
     "calibrate",
     "certify",
     "compare",

@@ -29,6 +29,7 @@ from coverset.execution.engines import Engine
 from coverset.models.network import Network
 from coverset.storage.archive import save
 from coverset.storage.destinations import Kind, check_destinations
+from coverset.storage.sample_sheet import as_drawn
 from coverset.workflows.inputs import as_path, files_of, holds_images, open_images, open_outputs
 from coverset.workflows.networks import (
     ModelSettings,
@@ -42,8 +43,10 @@ from coverset.workflows.networks import (
 )
 from coverset.workflows.options import DataOptions, ImageOptions, check_known, given
 from coverset.workflows.predicting import journal_for
-from coverset.workflows.predictor import AnyCalibration
+from coverset.workflows.predictor import AnyCalibration, Predictor
+from coverset.workflows.recalibrating import drawn_sheet, recalibrated
 
+_DEFAULT_ALPHA = 0.1
 # The mean set size that is reported comes from at most this many outputs.
 _SIZE_SAMPLE_VALUES = 1 << 22
 
@@ -133,7 +136,10 @@ def calibrate(
     vae: ModelSource | None = None,
     witness: str = "auto",
     labels: Labels | PathLike | None = None,
-    alpha: float = 0.1,
+    from_: AnyCalibration | PathLike | None = None,
+    alpha: float | None = None,
+    max_error: float | None = None,
+    confidence: float | None = None,
     score: str | Score | ScoreFunction | None = None,
     by: By | None = None,
     delta: float | None = None,
@@ -156,7 +162,8 @@ def calibrate(
         output: the file to write.
         model, model_settings, vae, witness, precision, device, options: as for `infer`.
         labels: each image's class if the data does not say, or the raster of labels.
-        alpha, score, by, delta, allow_empty, seed: as for `cs.calibrate`.
+        from_: an old calibration, to learn from along with these labels. See `cs.recalibrate`. It names the model.
+        alpha, max_error, confidence, score, by, delta, allow_empty, seed: as for `cs.calibrate`.
         weighted: use the weight column of saved outputs.
         multilabel: images have several classes. See `cs.calibrate_multilabel`.
         allow_chance: go on even if the model is no better than chance.
@@ -172,8 +179,33 @@ def calibrate(
             or `output` is an input or a file of another kind.
     """
     check_known(options, DataOptions)
+    if from_ is not None:
+        own = {
+            "score": score,
+            "by": by,
+            "delta": delta,
+            "weighted": weighted,
+            "multilabel": multilabel,
+            "noise": noise,
+        }
+        fixed = {"model_settings": model_settings, "precision": precision != "auto", "vae": vae}
+        refuse_unused("with `from_=`", rehearse=rehearse or None, adapt_model=adapt_model, **own, **fixed)
+        predictor = Predictor(from_, model=model, device=device)
+        return _understood(
+            *recalibrated(
+                predictor,
+                data,
+                output,
+                {**options, "labels": labels, "witness": witness},
+                alpha=alpha,
+                allow_empty=allow_empty or None,
+                max_error=max_error,
+                confidence=confidence,
+            )
+        )
     if multilabel:
         unused: dict[str, object] = {
+            "max_error": max_error,
             "score": score,
             "by": by,
             "delta": delta,
@@ -183,7 +215,9 @@ def calibrate(
         }
         refuse_unused("with `multilabel=True`", **unused)
     recipe = Recipe(
-        alpha=alpha,
+        alpha=_DEFAULT_ALPHA if alpha is None else alpha,
+        max_error=max_error,
+        confidence=confidence,
         score=own_function(score) or "lac",
         by=by,
         delta=delta,
@@ -214,6 +248,7 @@ def calibrate(
         source = open_images(data, options, labels)
         files.append(source)
         check_output()
+        sheet = drawn_sheet(data, options)
         _check_job(network, source, recipe, rehearse if rehearses else None)
         autoencoder = open_vae(vae, network, precision, device)
         outputs = inference.infer(
@@ -224,6 +259,7 @@ def calibrate(
             noise=noise,
             seed=seed if noise else None,
         )
+        outputs = as_drawn(outputs, sheet) if sheet else outputs
 
     with naming(as_path(data) or ""):
         calibration = _fit(outputs, recipe, multilabel, weighted, _on_chance(allow_chance))
@@ -367,14 +403,23 @@ def _fit(
 
 
 def _understood(calibration: Calibration | MultiLabelCalibration, outputs: Outputs) -> Fitted:
-    some = outputs[:: 1 + outputs.logits.size // _SIZE_SAMPLE_VALUES]
+    if isinstance(calibration, Calibration) and calibration.learner:
+        # It has learnt these images' labels, so they are judged by their leave-one-out logits.
+        groups = calibration.partition.groups
+        own = None if groups is None else groups[calibration.cells[calibration.sample_rows]]
+        signals = calibration.signals.rows(calibration.sample_rows)
+        some = Outputs(calibration.sample, groups=own, signals=signals, learnt_by=calibration.learner.key)
+    else:
+        some = outputs[:: 1 + outputs.logits.size // _SIZE_SAMPLE_VALUES]
     sets = calibration.predict(some)
-    truth = some.true_classes()
-    right = sets.top == truth if truth.ndim == 1 else truth[np.arange(len(some)), sets.top]
+    if isinstance(calibration, Calibration):
+        accuracy = calibration.accuracy
+    else:
+        accuracy = float(some.true_classes()[np.arange(len(some)), sets.top].mean())
     return Fitted(
         calibration=calibration,
         images_read=len(outputs),
-        accuracy=calibration.accuracy if isinstance(calibration, Calibration) else float(right.mean()),
+        accuracy=accuracy,
         mean_size=float(sets.sizes.mean()),
         skipped=outputs.skipped,
     )

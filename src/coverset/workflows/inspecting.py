@@ -72,6 +72,8 @@ def _of_calibration(calibration: Calibration) -> Facts:
         "tile_size": calibration.image_record and calibration.image_record.size,
         "rehearsed": calibration.rehearsal is not None,
         "witness": _witness(calibration.witness),
+        "recalibrated": calibration.learner is not None,
+        "acceptance": calibration.acceptance,
     }
 
 

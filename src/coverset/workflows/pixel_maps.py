@@ -35,6 +35,7 @@ class PixelMap(NamedTuple):
     mean_size: float
     guarantee: Guarantee
     shift: Shift
+    accepted_share: float | None
 
 
 class _Scan:
@@ -43,6 +44,10 @@ class _Scan:
     def __init__(self, calibration: OutputCalibration, raster: PixelRaster) -> None:
         if not isinstance(calibration, OutputCalibration):
             raise CoversetError("A certificate needs a scene and its model, not a raster of probabilities.")
+        if isinstance(calibration, Calibration) and calibration.learner:
+            raise CoversetError(
+                "A recalibration cannot map a raster of probabilities. Calibrate on the labels alone."
+            )
         self._calibration = calibration
         self._raster = raster
         self._rng = np.random.default_rng(0)
@@ -74,14 +79,26 @@ def write_pixel_map(calibration: OutputCalibration, raster: PixelRaster, path: P
     with open_scene(raster.path) as source:
         shape = source.shape
         place = placement(source)
-    with creating_map(path, shape, calibration.classes, place) as writer:
+    accepted = 0
+    decides = isinstance(calibration, Calibration) and calibration.acceptance is not None
+    with creating_map(path, shape, calibration.classes, place, "accepted" if decides else None) as writer:
         for block, sets in scan.blocks():
             writer.write(block.window, block.places, sets)
             pixels += len(sets)
             kept += int(np.count_nonzero(sets.mask))
+            accepted += 0 if sets.accepted is None else int(np.count_nonzero(sets.accepted))
         tested = sets.tested(scan.shift())
+        if accepted and tested.shift.found:
+            writer.accept_none()
+            accepted = 0
         writer.promise(tested)
-    return PixelMap(pixels, kept / max(pixels, 1), tested.guarantee, tested.shift)
+    return PixelMap(
+        pixels,
+        kept / max(pixels, 1),
+        tested.guarantee,
+        tested.shift,
+        accepted / max(pixels, 1) if decides else None,
+    )
 
 
 def pixel_sets(calibration: OutputCalibration, raster: PixelRaster) -> PredictionSets:

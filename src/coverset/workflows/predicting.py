@@ -11,8 +11,9 @@ import numpy as np
 
 from coverset.certified.certificate import Certificate
 from coverset.core import metrics
+from coverset.core.calibrated import Calibrated
 from coverset.core.calibration import Calibration
-from coverset.core.errors import CoversetError, refuse_unused
+from coverset.core.errors import CoversetError, check_positive, refuse_unused
 from coverset.core.exclusions import calibration_rows
 from coverset.core.given import Images, ModelOutputs
 from coverset.core.guarantee import Guarantee
@@ -27,7 +28,7 @@ from coverset.execution.journal import Journal
 from coverset.online.monitor import Monitor, MonitorStatus
 from coverset.storage.destinations import Kind, check_destinations
 from coverset.storage.sets import write_p_values, write_sets
-from coverset.workflows.inputs import BareOutputs, OpenedData, PixelRaster, files_of
+from coverset.workflows.inputs import BareOutputs, OpenedData, PixelRaster, as_path, files_of
 from coverset.workflows.networks import ModelSource, engine_of, running
 from coverset.workflows.options import DataOptions, PredictOptions
 from coverset.workflows.predictor import AnyCalibration, Predictor
@@ -41,6 +42,8 @@ class Prediction:
     mean_size: float
     guarantee: Guarantee
     shift: Shift
+    calibration: Calibrated | None
+    accepted_share: float | None
     sets: PredictionSets | None = None
     skipped: dict[str, str] = field(default_factory=dict)
     output: Path | None = None
@@ -48,10 +51,11 @@ class Prediction:
 
 
 class Evaluated(NamedTuple):
-    """The result of `evaluate`: the figures, and the sets that they are of."""
+    """The result of `evaluate`: the figures, the sets that they are of, and each gate that they failed."""
 
     evaluation: metrics.Evaluation
     sets: PredictionSets
+    failures: list[str]
 
 
 class Monitored(NamedTuple):
@@ -66,6 +70,7 @@ class _Files(NamedTuple):
 
     output: Path | None
     report: Path | None
+    made_from: dict[str, object]
 
     @property
     def is_map(self) -> bool:
@@ -87,8 +92,11 @@ def predict(
     *,
     output: PathLike | None = None,
     alpha: float | Sequence[float] | None = None,
+    max_error: float | None = None,
+    confidence: float | None = None,
     p_values: PathLike | None = None,
     report: PathLike | None = None,
+    command: str | None = None,
     stream: PathLike | None = None,
     tracker: str | None = None,
     step: float | None = None,
@@ -103,12 +111,13 @@ def predict(
     """Make sets as `Predictor.predict` does, and write them. A job with an `output` resumes if it was stopped.
 
     Args:
-        calibration, model, vae, stream, tracker, step, half_life, score, device, engine: as for `Predictor`.
+        calibration, model, vae, stream, tracker, step, half_life, score, device, engine, max_error, confidence: as for
+            `Predictor`.
         data, options: as for `Predictor.predict`.
         output: a .csv, .jsonl or .parquet file, or a .tif for a map, which also gets a .preview.png.
         alpha: another miss rate, or several. Each then gets its own files, such as sets-0.05.csv.
         p_values: a CSV file for the p-values, which agree with the sets.
-        report: an HTML page.
+        report, command: an HTML page, and the command line to show in it.
 
     Returns:
         The result at each alpha.
@@ -129,9 +138,16 @@ def predict(
         engine=engine,
         score=score,
         device=device,
+        max_error=max_error,
+        confidence=confidence,
     )
     files = [
-        _Files(_for_alpha(output, each, alphas), _for_alpha(report, each, alphas)) for each in alphas or [0]
+        _Files(
+            _for_alpha(output, each, alphas),
+            _for_alpha(report, each, alphas),
+            _made_from(calibration, data, command),
+        )
+        for each in alphas or [0]
     ]
     opened = predictor.open(data, options, as_map=files[0].is_map)
     _refuse_unused_networks(opened, model=model, vae=vae, device=device, engine=engine)
@@ -161,22 +177,42 @@ def evaluate(
     data: Images | ModelOutputs,
     *,
     alpha: float | None = None,
+    fail_under: float | None = None,
+    max_size: float | None = None,
+    max_error: float | None = None,
+    confidence: float | None = None,
     report: PathLike | None = None,
+    command: str | None = None,
     model: ModelSource | None = None,
     vae: ModelSource | None = None,
     score: ScoreFunction | str | None = None,
     device: str | None = None,
     **options: Unpack[PredictOptions],
 ) -> Evaluated:
-    """Score the sets that `predict` would give, on labelled data. The arguments are those of `predict`.
+    """Score the sets that `predict` would give, on labelled data.
+
+    Args:
+        fail_under, max_size: gates on the coverage and on the mean set size. The others are as for `predict`.
 
     Returns:
-        The figures and the sets.
+        The figures, the sets, and a sentence for each gate that failed.
 
     Raises:
         CoversetError: the data has no labels, or is the very data that was calibrated on.
     """
-    predictor = Predictor(calibration, model=model, vae=vae, score=score, device=device)
+    if fail_under is not None and not 0 < fail_under <= 1:
+        raise CoversetError(f"`fail_under=` is a coverage from 0 to 1, such as 0.88, not {fail_under}.")
+    if max_size is not None:
+        check_positive("`max_size=`", max_size)
+    predictor = Predictor(
+        calibration,
+        model=model,
+        vae=vae,
+        score=score,
+        device=device,
+        max_error=max_error,
+        confidence=confidence,
+    )
     opened = predictor.open(data, options)
     _refuse_unused_networks(opened, model=model, vae=vae, device=device)
     check_destinations([(report, Kind.REPORT)], lambda: _inputs(predictor, data, opened))
@@ -190,8 +226,13 @@ def evaluate(
         )
     evaluation = metrics.evaluate(sets)
     if report:
-        _write_report(sets, predictor, opened, report)
-    return Evaluated(evaluation, sets)
+        _write_report(sets, predictor, opened, report, _made_from(calibration, data, command))
+    failures = []
+    if fail_under is not None and evaluation.coverage < fail_under:
+        failures.append(f"The coverage, {evaluation.coverage:.4f}, is under {fail_under:g}.")
+    if max_size is not None and evaluation.mean_size > max_size:
+        failures.append(f"The mean size, {evaluation.mean_size:.3f}, is over {max_size:g}.")
+    return Evaluated(evaluation, sets, failures)
 
 
 def monitor(
@@ -249,6 +290,10 @@ def p_values_of(results: Sequence[PredictionSets]) -> PValues:
     return found
 
 
+def _made_from(calibration: object, data: object, command: str | None) -> dict[str, object]:
+    return {"calibration": as_path(calibration), "data": as_path(data), "command": command}
+
+
 def _for_alpha(path: PathLike | None, alpha: float, alphas: Sequence[float]) -> Path | None:
     if path is None:
         return None
@@ -294,12 +339,14 @@ def _with_own_ids(sets: PredictionSets, source: Source) -> PredictionSets:
 def _finish(sets: PredictionSets, predictor: Predictor, opened: OpenedData, files: _Files) -> Prediction:
     _write_preview(files)
     if files.report:
-        _write_report(sets, predictor, opened, files.report)
+        _write_report(sets, predictor, opened, files.report, files.made_from)
     return Prediction(
         count=len(sets),
         mean_size=float(sets.sizes.mean()) if len(sets) else 0.0,
         guarantee=sets.guarantee,
         shift=sets.shift,
+        calibration=sets.calibration,
+        accepted_share=None if sets.accepted is None else float(sets.accepted.sum() / max(1, len(sets))),
         sets=sets,
         skipped=sets.skipped,
         output=files.output,
@@ -316,12 +363,14 @@ def _map_pixels(calibration: Any, raster: PixelRaster, files: _Files) -> Predict
     if files.report:
         from coverset.report.reports import write_report
 
-        write_report(files.output, files.report)
+        write_report(files.output, files.report, made_from=files.made_from)
     return Prediction(
         count=written.pixels,
         mean_size=written.mean_size,
         guarantee=written.guarantee,
         shift=written.shift,
+        calibration=calibration,
+        accepted_share=written.accepted_share,
         output=files.output,
         preview=files.preview,
     )
@@ -335,11 +384,17 @@ def _write_preview(files: _Files) -> None:
         save_figure(map_preview(files.output), files.preview)
 
 
-def _write_report(sets: PredictionSets, predictor: Predictor, opened: OpenedData, path: PathLike) -> None:
+def _write_report(
+    sets: PredictionSets,
+    predictor: Predictor,
+    opened: OpenedData,
+    path: PathLike,
+    made_from: dict[str, object],
+) -> None:
     from coverset.report.reports import write_report
 
     if isinstance(opened, BareOutputs | PixelRaster):
-        write_report(sets, path)
+        write_report(sets, path, made_from=made_from)
         return
     model = predictor.network() if isinstance(predictor.calibration, Certificate) else None
-    write_report(_with_own_ids(sets, opened), path, images=opened, model=model)
+    write_report(_with_own_ids(sets, opened), path, images=opened, model=model, made_from=made_from)

@@ -57,6 +57,7 @@ class Predictor:
         engine: a `cs.Ray`, or "ray", to run on many machines.
         score: your own score function, if the calibration was made with one.
         device: where the model runs. By default, CUDA if there is one.
+        max_error, confidence: as for `cs.calibrate`, in place of the calibration's own.
         defaults: options of `predict` that hold for every call.
 
     Raises:
@@ -76,11 +77,19 @@ class Predictor:
         engine: Engine | str | None = None,
         score: ScoreFunction | str | None = None,
         device: str | None = None,
+        max_error: float | None = None,
+        confidence: float | None = None,
         **defaults: Unpack[PredictOptions],
     ) -> None:
         check_known(defaults, PredictOptions)
         self._path = None if isinstance(calibration, AnyCalibration) else Path(calibration).expanduser()
         self.calibration = _loaded(calibration, score)
+        if isinstance(self.calibration, Calibration):
+            self.calibration = self.calibration.with_max_error(max_error, confidence)
+        else:
+            refuse_unused(
+                "on a certificate or a multi-label calibration", max_error=max_error, confidence=confidence
+            )
         if self.calibration.vae is None:
             refuse_unused("on a calibration that was made without a VAE", vae=vae)
         self._sources = {"classifier": model, "vae": vae}
@@ -178,9 +187,12 @@ class Predictor:
 
     def witness_of(self, opened: OpenedData, outputs: Outputs, options: PredictOptions) -> Look | None:
         """What gives the witness's view of the data, if that is not the one that `outputs` carry."""
-        if options.get("witness") == "none":
-            return lambda: None
-        if self._witness is None or not isinstance(opened, Source):
+        if (
+            self._witness is None
+            or not isinstance(opened, Source)
+            or outputs.witness
+            or options.get("witness") == "none"
+        ):
             return None
         witness, bands = self._witness
         return cache(lambda: witness.look(self.network(), opened, outputs, bands).witness)
@@ -194,21 +206,45 @@ class Predictor:
     def outputs_of(
         self, opened: OpenedData, options: PredictOptions, journal: Journal | None = None
     ) -> Outputs:
-        """The model's outputs, in the calibration's order of classes."""
+        """The outputs as the calibration judges them: in its order of classes, and with what it has learnt."""
+        learner = self.calibration.learner if isinstance(self.calibration, Calibration) else None
+        outputs = self.own_outputs(opened, options, journal, bool(learner and learner.labelled.witness))
+        return self.calibration.accept(outputs) if learner else outputs
+
+    def own_outputs(
+        self,
+        opened: OpenedData,
+        options: PredictOptions,
+        journal: Journal | None = None,
+        witnessed: bool = False,
+    ) -> Outputs:
+        """The model's own outputs, in the calibration's order of classes. If `witnessed`, the witness sees all."""
         plain = self.calibration.plain if isinstance(self.calibration, Certificate) else self.calibration
+        if isinstance(plain, Calibration) and plain.learner:
+            plain = plain.learner.plain
         if isinstance(opened, PixelRaster):
             raise CoversetError(
                 f"{opened.path} is taken for a raster of probabilities, which can only be mapped."
             )
         if isinstance(opened, Source):
             vae = self.network("vae") if plain.vae and (plain.vae.source or self._sources["vae"]) else None
-            return plain.accept(infer(self.network(), opened, vae=vae, journal=journal, engine=self._engine))
-        if opened.path is not None:
+            outputs = plain.accept(
+                infer(self.network(), opened, vae=vae, journal=journal, engine=self._engine)
+            )
+        elif opened.path is not None:
             with naming(opened.path):
-                return plain.accept(opened.values)
-        outputs = plain.accept(_described(opened.values, options))
-        labels = own_labels(options.get("labels"))
-        return outputs if labels is None else replace(outputs, labels=_encoded(plain, outputs, labels))
+                outputs = plain.accept(opened.values)
+        else:
+            outputs = plain.accept(_described(opened.values, options))
+        labels = None if isinstance(opened, Source) or opened.path else own_labels(options.get("labels"))
+        if labels is not None:
+            outputs = replace(outputs, labels=_encoded(plain, outputs, labels))
+        if options.get("witness") == "none":
+            return replace(outputs, witness=None)
+        if witnessed and self._witness and isinstance(opened, Source):
+            witness, bands = self._witness
+            return witness.look(self.network(), opened, outputs, bands, most=len(outputs))
+        return outputs
 
     def check_labelled(self, opened: OpenedData) -> None:
         """Refuse data without usable labels, before the model runs where that can be done."""

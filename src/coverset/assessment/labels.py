@@ -1,0 +1,159 @@
+"""Match a sample's labels to the images or pixels that they are of."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coverset.assessment.population import Population
+from coverset.core.class_names import folded
+from coverset.core.classes import Classes
+from coverset.core.errors import CoversetError, listing, naming, refuse_unused, warn
+from coverset.core.inputs import as_column, as_names, frame_headers, has_own_index
+from coverset.core.paths import existing_file
+from coverset.core.tables import roles
+from coverset.core.tables.cells import cell_text, unescaped
+from coverset.core.tables.columns import Column, Table
+from coverset.core.tables.frames import frame_table
+from coverset.data import sheets
+from coverset.data.draws import Drawn, read_draws
+from coverset.data.tables import ids_of
+
+_LON_LAT = "EPSG:4326"
+# The headers of a point's coordinates, and their coordinate system if it is not the map's.
+_COORDINATES = (
+    (("lon", "longitude", "lng", "long"), ("lat", "latitude"), _LON_LAT),
+    (("x", "easting"), ("y", "northing"), None),
+)
+
+
+class Labelled(NamedTuple):
+    """The images that have a label, each once.
+
+    Attributes:
+        numbers, names: each one's number in the whole, and its label as text.
+        records: each one's record of the draw, if the labels come from a sheet.
+        fault: otherwise, how they are known to differ from a random sample.
+    """
+
+    numbers: np.ndarray
+    names: list[str]
+    records: list[Drawn | None] | None = None
+    fault: str | None = None
+
+
+def labels_of(
+    population: Population, labels: Any, label_column: str | None, id_column: str | None
+) -> Labelled:
+    """From a table or its path, a mapping or a series by id, or a label or None for every image."""
+    if isinstance(labels, str | os.PathLike):
+        file = existing_file(labels)
+        with naming(file):
+            if file.suffix.lower() not in sheets.SUFFIXES:
+                raise CoversetError(
+                    f"Labels come as a table, in a file that ends in {', '.join(sheets.SUFFIXES)}."
+                )
+            return _of_table(population, sheets.read_sheet(file), label_column, id_column)
+    if frame_headers(labels):
+        return _of_table(population, frame_table(labels), label_column, id_column)
+    refuse_unused("unless the labels are a table", label_column=label_column, id_column=id_column)
+    count = population.totals.count
+    if isinstance(labels, Mapping) or (
+        hasattr(labels, "iloc") and (has_own_index(labels) or len(labels) != count)
+    ):
+        by_id: dict[Any, Any] = dict(labels.items())
+        ids = as_names(list(by_id), len(by_id), "ids").tolist()
+        return _once_each(_found(population, ids), list(map(cell_text, by_id.values())), ids, None)
+    if not hasattr(population, "ids"):
+        raise CoversetError(
+            "A map's labels come as a table of points, such as the sheet from coverset sample."
+        )
+    names = list(map(cell_text, as_column(labels, count, "labels").tolist()))
+    numbers = np.flatnonzero([bool(name) for name in names])
+    return Labelled(numbers, [names[number] for number in numbers])
+
+
+def _of_table(
+    population: Population, table: Table, label_column: str | None, id_column: str | None
+) -> Labelled:
+    column = roles.labels_of(table, label_column, population.classes)
+    records = read_draws(table)
+    names = list(map(unescaped, column.texts()))
+    points = None if id_column or (records and all(records)) else _points(population, table, column)
+    if points is None:
+        ids = ids_of(table, column, id_column)
+        return _once_each(_found(population, ids), names, ids, records)
+    rows = [f"data row {row + 1}" for row in range(len(names))]
+    if (points < 0).all():
+        raise CoversetError(
+            "No point lies on the map's data. Give lon and lat, or x and y in the map's coordinates."
+        )
+    if outside := [rows[row] for row in np.flatnonzero(points < 0)]:
+        warn(
+            f"Left out {len(outside)} of {len(rows)} points that lie off the map's data: {listing(outside)}."
+        )
+    return _once_each(points, names, rows, records)
+
+
+def _points(population: Population, table: Table, labels: Column) -> np.ndarray | None:
+    """The pixel at each row's coordinates. None if the whole is no map, or the table has none."""
+    find_points = getattr(population, "find_points", None)
+    others = [column for column in table.columns if column is not labels]
+    for east, north, crs in _COORDINATES if find_points else ():
+        x = roles.find_column(others, east)
+        y = roles.find_column(others, north)
+        if find_points and x and y:
+            values = np.column_stack([x.numbers(), y.numbers()])
+            if crs and (np.abs(values) > (360, 90)).any():
+                raise CoversetError(
+                    f"{x.header} and {y.header} must be degrees. Call a map's own coordinates x and y."
+                )
+            return find_points(*values.T, crs)
+    return None
+
+
+def _found(population: Population, ids: list[str]) -> np.ndarray:
+    numbers = population.find(ids)
+    if unknown := [repr(ids[row]) for row in np.flatnonzero(numbers < 0)]:
+        raise CoversetError(
+            f"There is no prediction for {listing(unknown)}. Give the predictions that the sample was drawn from."
+        )
+    return numbers
+
+
+def _once_each(
+    numbers: np.ndarray, names: list[str], ids: Sequence[str], records: list[Drawn | None] | None
+) -> Labelled:
+    """The rows that have a pixel or an image, and a label. One that comes again must have the same label."""
+    first_of: dict[int, int] = {}
+    kept = [row for row, name in enumerate(names) if name and numbers[row] >= 0]
+    for row in kept:
+        first = first_of.setdefault(numbers[row], row)
+        if folded(names[first]) != folded(names[row]):
+            raise CoversetError(f"{ids[row]} is labelled both {names[first]} and {names[row]}. Keep one.")
+    rows = list(first_of.values())
+    blank = sum(not name for name in names)
+    fault = f"{blank} of the {len(names)} labels are blank, and may be the hard ones" if blank else None
+    return Labelled(
+        numbers[rows], [names[row] for row in rows], records and [records[row] for row in rows], fault
+    )
+
+
+def all_classes(known: Classes, labels: list[str], open_ended: bool) -> tuple[Classes, np.ndarray]:
+    """The classes and each label's index. If `open_ended`, a label may be of a class that was never predicted."""
+    if not open_ended:
+        return known, known.encode_texts(labels)
+    unknown = {folded(name): name for name in sorted(set(labels), reverse=True) if known.find(name) is None}
+    if len(unknown) == len({folded(name) for name in labels}):
+        raise CoversetError(
+            f"No label is one of the predicted classes, {listing(known, 12)}. Use those names."
+        )
+    extra = sorted(unknown.values())
+    if extra:
+        warn(
+            f"No image is predicted to be {listing(extra)}, so that counts as a class that is always missed."
+        )
+    aliases = [*known.aliases, *([] for _ in extra)] if known.aliases else ()
+    classes = Classes([*known, *extra], aliases)
+    return classes, classes.encode_texts(labels)

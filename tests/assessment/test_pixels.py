@@ -1,0 +1,110 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import rasterio
+from helpers import softmax
+from scipy.ndimage import gaussian_filter
+
+import coverset as cs
+from coverset.assessment import pixels
+from coverset.assessment.pixels import Pixels
+
+NAMES = ["Forest", "Water", "Urban"]
+UTM = {"crs": "EPSG:32633", "transform": rasterio.Affine(30, 0, 500_000, 0, -30, 5_000_000)}
+RNG = np.random.default_rng(0)
+TRUTH = (
+    gaussian_filter(RNG.normal(size=(3, 150, 170)), (0, 5, 5)) + np.reshape([0.03, 0, -0.05], (3, 1, 1))
+).argmax(0)
+PROBABILITIES = softmax((1.5 * np.eye(3)[TRUTH] + RNG.normal(size=(150, 170, 3))).reshape(-1, 3)).T.reshape(
+    3, 150, 170
+)
+PROBABILITIES[:, :20, :50] = np.nan
+VALID = ~np.isnan(PROBABILITIES[0])
+
+
+def write(path, values, names=(), **place):
+    profile = {
+        "count": len(values),
+        "height": values.shape[1],
+        "width": values.shape[2],
+        "dtype": values.dtype,
+    }
+    with rasterio.open(path, "w", "GTiff", **profile, **(place or UTM)) as raster:
+        raster.write(values)
+        if names:
+            raster.descriptions = names
+    return path
+
+
+@pytest.fixture
+def mapped(cli):
+    write("p.tif", PROBABILITIES.astype(np.float32), NAMES)
+    rows = RNG.choice(np.flatnonzero(VALID), 2000, replace=False)
+    outputs = cs.Outputs(PROBABILITIES.reshape(3, -1).T[rows], labels=TRUTH.ravel()[rows], classes=NAMES)
+    cs.save(cs.calibrate(outputs, max_error=0.1), "a.cal")
+    assert "are accepted" in cli("predict", "a.cal", "p.tif", "-o", "map.tif").out
+
+
+def test_a_map_is_sampled_labelled_and_assessed(cli, mapped):
+    cli("sample", "map.tif", "-n", "400", "--stratify", "--seed", "0", "-o", "points.csv")
+    sheet = pd.read_csv("points.csv")
+    assert not set(NAMES) & set(sheet.astype(str).to_numpy().ravel())
+    rows, columns = rasterio.transform.rowcol(UTM["transform"], sheet.x, sheet.y)
+    sheet["label"] = np.array(NAMES)[TRUTH[rows, columns]]
+    sheet.to_csv("points.csv", index=False)
+    found = json.loads(
+        cli("assess", "map.tif", "--labels", "points.csv", "--json", "--report", "areas.html").out
+    )
+    assert found["design"] == "stratified" and not found["doubts"]
+    assert sum(area["value"] for area in found["hectares"].values()) == pytest.approx(0.09 * VALID.sum())
+    for index, name in enumerate(NAMES):
+        area = found["hectares"][name]
+        assert area["low"] < 0.09 * np.sum(TRUTH[VALID] == index) < area["high"] < area["low"] + 200
+    for columns in (["x", "y"], ["lon", "lat"], ["id"]):
+        again = cs.assess("map.tif", sheet[[*columns, "label"]])
+        assert again.accuracy.value == pytest.approx(found["accuracy"]["value"])
+    assert cs.assess("p.tif", "points.csv").accuracy.value == pytest.approx(
+        found["accuracy"]["value"], abs=0.02
+    )
+    with pytest.warns(cs.CoversetWarning, match="Left out 1 of 400 points that lie off"):
+        cs.assess("map.tif", sheet[["x", "y", "label"]].assign(x=[0, *sheet.x[1:]]))
+    assert "hectares" in cli("assess", "map.tif", "--labels", "points.csv").out
+
+
+def test_a_maps_last_band_marks_what_is_accepted_until_a_shift(cli, mapped):
+    with rasterio.open("map.tif") as raster:
+        accepted = raster.read(6) == 1
+        assert raster.descriptions[-1] == "accepted"
+        assert 0.2 < accepted.mean() < 0.9 and 0.05 < np.mean((raster.read(2) != TRUTH)[accepted]) < 0.11
+    write("shifted.tif", (0.5 * PROBABILITIES + np.reshape([0.5, 0, 0], (3, 1, 1))).astype(np.float32), NAMES)
+    assert "All go for review" in cli("predict", "a.cal", "shifted.tif", "-o", "map.tif").out
+    with rasterio.open("map.tif") as raster:
+        assert np.array_equal(raster.read(6), np.where(VALID, 0, 255))
+
+
+def test_the_means_of_the_neighbourhoods_are_exact_across_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr(pixels, "_BLOCK_VALUES", 1)
+    corner = (slice(10, 80), slice(30, 100))
+    whole = Pixels(write(tmp_path / "p.tif", PROBABILITIES[:, *corner].astype(np.float32)))
+    every = whole.describe(np.flatnonzero(VALID[corner]))
+    assert whole.totals.covariates == pytest.approx(every.covariates.mean(axis=0), abs=1e-5)
+    assert whole.totals.confidence == pytest.approx(every.confidence.mean(), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("crs", "transform", "hectares"),
+    [
+        ("EPSG:4326", rasterio.Affine(1, 0, -180, 0, -1, 90), 25_503_281_000),  # half of the Earth
+        ("EPSG:3857", rasterio.Affine(10, 0, 0, 0, -10, 8_400_188), 324 / 4 * 1.0034),  # at 60 degrees
+    ],
+)
+def test_areas_are_true_where_pixels_differ_in_area(tmp_path, crs, transform, hectares):
+    codes = np.where(np.arange(90) < 60, 10, 20).astype(np.uint8)[None, :, None].repeat(360, axis=2)
+    whole = Pixels(write(tmp_path / "codes.tif", codes, crs=crs, transform=transform))
+    assert whole.totals.hectares == pytest.approx(hectares, rel=1e-3)
+    south = 0.498 if crs == "EPSG:4326" else 1 / 3
+    assert whole.totals.shares[1] == pytest.approx(south, abs=2e-3)
+    drawn = whole.draw(1500, np.random.default_rng(0))
+    assert len(set(drawn)) == 1500 and np.mean(drawn >= 60 * 360) == pytest.approx(south, abs=0.04)
