@@ -93,7 +93,7 @@ def test_a_stratified_sheet_is_calibrated_within_its_strata(cli):
 
 
 def test_a_sheet_that_lost_rows_loses_its_promise(cli, drifted):
-    cli("sample", "new.out", "-o", "todo.csv")
+    cli("sample", "new.out", "--seed", "0", "-o", "todo.csv")
     fill_in(
         "todo.csv",
         drifted,

@@ -89,9 +89,10 @@ class Pixels(Population):
         if self._of_sets:
             sizes, top, *kept = raster.read(range(1, len(self.classes) + 3), window=window)
             valid = sizes != raster.nodata
-            return _Block(
-                valid, top * valid, np.array(kept) * (valid / np.maximum(sizes, 1)).astype(np.float32)
-            )
+            # Half of a pixel speaks for its top class, and the other half for its set.
+            evidence = np.array(kept) / np.maximum(sizes, 1).astype(np.float32)
+            evidence += top == np.arange(len(self.classes))[:, None, None]
+            return _Block(valid, top * valid, evidence * valid / 2)
         if self._codes is not None:
             codes = raster.read(1, window=window, masked=True)
             evidence = (codes.data == self._codes[:, None, None]) & ~np.ma.getmaskarray(codes)
