@@ -108,3 +108,27 @@ def test_areas_are_true_where_pixels_differ_in_area(tmp_path, crs, transform, he
     assert whole.totals.shares[1] == pytest.approx(south, abs=2e-3)
     drawn = whole.draw(1500, np.random.default_rng(0))
     assert len(set(drawn)) == 1500 and np.mean(drawn >= 60 * 360) == pytest.approx(south, abs=0.04)
+
+
+def test_a_class_that_is_hardly_predicted_keeps_its_area(tmp_path):
+    codes = np.nan_to_num(PROBABILITIES)[:2].argmax(axis=0).astype(np.uint8)
+    codes[75, 40:170:20] = 2
+    whole = write(tmp_path / "codes.tif", codes[None] + 1)
+    held = []
+    for seed in range(25):
+        rows, columns = np.divmod(np.random.default_rng(seed).choice(TRUTH.size, 300, replace=False), 170)
+        ids = [f"{row}_{column}" for row, column in zip(rows, columns, strict=True)]
+        found = cs.assess(whole, pd.DataFrame({"id": ids, "label": TRUTH[rows, columns] + 1}))
+        assert found.accuracy.value == pytest.approx(np.trace(found.confusion), abs=0.01)
+        held.append(found.shares["3"].low <= np.mean(TRUTH == 2) <= found.shares["3"].high)
+    assert np.mean(held) > 0.85
+
+
+def test_labels_that_count_from_1_are_not_matched_by_position(tmp_path):
+    whole = write(tmp_path / "p.tif", PROBABILITIES.astype(np.float32))
+    rows, columns = (each[::50] for each in np.nonzero(VALID & (TRUTH < 2)))
+    ids = [f"{row}_{column}" for row, column in zip(rows, columns, strict=True)]
+    labels = pd.DataFrame({"id": ids, "label": TRUTH[rows, columns] + 1})
+    with pytest.raises(cs.CoversetError, match="no better than chance"):
+        cs.assess(whole, labels)
+    assert cs.assess(whole, labels, classes=[1, 2, 3]).accuracy.value > 0.6

@@ -34,7 +34,7 @@ def test_damage_is_taken_back_as_far_as_it_is_believed():
 
 def test_only_logits_that_grew_are_shrunk():
     old = samples_of(CALIBRATION, world(1, 1)).old.logits
-    assert without_inflation(old, 3 * old) == pytest.approx(old, rel=0.01)
+    assert without_inflation(old, 3 * old) == pytest.approx(old, rel=0.02)
     assert np.array_equal(without_inflation(old, old / 2), old / 2)
 
 

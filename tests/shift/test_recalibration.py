@@ -118,5 +118,7 @@ def test_the_accepted_answer_is_the_models_own():
     calibration = cs.recalibrate(OLD, witnessed(1000, 1), max_error=0.05)
     new = witnessed(2000, 2)
     sets = calibration.predict(new)
-    assert np.array_equal(sets.top, new.logits.argmax(axis=1))
+    assert np.array_equal(sets.top[sets.accepted], new.logits.argmax(axis=1)[sets.accepted])
+    assert np.mean((sets.top == new.labels)[~sets.accepted]) > 0.8
+    assert cs.recalibrate(calibration, witnessed(50, 3)).max_error == 0.05
     assert sets.accepted.mean() > 0.5 and cs.evaluate(sets).accepted_error < 0.05

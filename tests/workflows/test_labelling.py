@@ -66,6 +66,11 @@ def test_one_sheet_serves_calibrate_update_and_assess(cli, drifted):
     assert (
         figures["guarantee"]["kind"] == "exact" and figures["coverage"] > 0.85 and figures["mean_size"] < 1.3
     )
+    cli("predict", "new.cal", "new.out", "-o", "learnt.csv")
+    assert "recalibrated on 100 of these" in cli("assess", "learnt.csv", "--labels", "todo.csv", status=2).err
+    assert "Accuracy" in cli("assess", "mon.csv", "--labels", "todo.csv", "--id-prefix", "mon/").out
+    cli("sample", "sets.csv", "-o", "of_sets.csv")
+    assert "serves assess and update only" in cli("calibrate", "of_sets.csv", "-o", "x.cal", status=2).err
     assert "also an input" in cli("calibrate", "todo.csv", "--from", "old.cal", "-o", "old.cal", status=2).err
 
 
@@ -89,6 +94,7 @@ def test_a_stratified_sheet_is_calibrated_within_its_strata(cli):
     assert np.mean(found, axis=0) == pytest.approx([0.91, 0.91], abs=0.03)
     assert "each predicted class" in str(made[1].guarantee)
     assert cs.Predictor(made[0]).predict(test).guarantee.kind == "exact"
+    assert "Use assess" in cli("evaluate", "old.cal", "0.csv", status=2).err
     assert "simple random" in cli("calibrate", "0.csv", "--max-error", "0.1", "-o", "a.cal", status=2).err
 
 

@@ -194,6 +194,7 @@ def test_one_upload_with_a_dead_band_is_not_exact():
 
 def test_uploads_to_a_stream_are_numbered_on(work, tmp_path):
     predictor = cs.Predictor(work / "plain.cal", stream=tmp_path / "live.state")
-    found = [predictor.predict(path.read_bytes()) for path in sorted((work / "new").rglob("*.png"))[::2]]
+    paths = sorted((work / "new").rglob("*.png"), key=lambda path: int(path.stem))
+    found = [predictor.predict(path.read_bytes()) for path in paths[:30]]
     assert [sets.ids[0] for sets in found] == [str(number) for number in range(30)]
     assert found[-1].shift.images >= 20 and "No label has come yet" in str(found[-1].guarantee)

@@ -17,7 +17,7 @@ from coverset.core.tables.cells import cell_text, unescaped
 from coverset.core.tables.columns import Column, Table
 from coverset.core.tables.frames import frame_table
 from coverset.data import sheets
-from coverset.data.draws import Drawn, read_draws
+from coverset.data.draws import Drawn, read_draws, why_not_random
 from coverset.data.tables import ids_of
 
 _LON_LAT = "EPSG:4326"
@@ -34,7 +34,7 @@ class Labelled(NamedTuple):
     Attributes:
         numbers, names: each one's number in the whole, and its label as text.
         records: each one's record of the draw, if the labels come from a sheet.
-        fault: otherwise, how they are known to differ from a random sample.
+        fault: how they are known to differ from a random sample.
     """
 
     numbers: np.ndarray
@@ -44,7 +44,7 @@ class Labelled(NamedTuple):
 
 
 def labels_of(
-    population: Population, labels: Any, label_column: str | None, id_column: str | None
+    population: Population, labels: Any, label_column: str | None, id_column: str | None, id_prefix: str
 ) -> Labelled:
     """From a table or its path, a mapping or a series by id, or a label or None for every image."""
     if isinstance(labels, str | os.PathLike):
@@ -54,10 +54,15 @@ def labels_of(
                 raise CoversetError(
                     f"Labels come as a table, in a file that ends in {', '.join(sheets.SUFFIXES)}."
                 )
-            return _of_table(population, sheets.read_sheet(file), label_column, id_column)
+            return _of_table(population, sheets.read_sheet(file), label_column, id_column, id_prefix)
     if frame_headers(labels):
-        return _of_table(population, frame_table(labels), label_column, id_column)
-    refuse_unused("unless the labels are a table", label_column=label_column, id_column=id_column)
+        return _of_table(population, frame_table(labels), label_column, id_column, id_prefix)
+    refuse_unused(
+        "unless the labels are a table",
+        label_column=label_column,
+        id_column=id_column,
+        id_prefix=id_prefix or None,
+    )
     count = population.totals.count
     if isinstance(labels, Mapping) or (
         hasattr(labels, "iloc") and (has_own_index(labels) or len(labels) != count)
@@ -75,14 +80,14 @@ def labels_of(
 
 
 def _of_table(
-    population: Population, table: Table, label_column: str | None, id_column: str | None
+    population: Population, table: Table, label_column: str | None, id_column: str | None, id_prefix: str
 ) -> Labelled:
     column = roles.labels_of(table, label_column, population.classes)
     records = read_draws(table)
     names = list(map(unescaped, column.texts()))
     points = None if id_column or (records and all(records)) else _points(population, table, column)
     if points is None:
-        ids = ids_of(table, column, id_column)
+        ids = [id_prefix + name for name in ids_of(table, column, id_column)]
         return _once_each(_found(population, ids), names, ids, records)
     rows = [f"data row {row + 1}" for row in range(len(names))]
     if (points < 0).all():
@@ -117,7 +122,8 @@ def _found(population: Population, ids: list[str]) -> np.ndarray:
     numbers = population.find(ids)
     if unknown := [repr(ids[row]) for row in np.flatnonzero(numbers < 0)]:
         raise CoversetError(
-            f"There is no prediction for {listing(unknown)}. Give the predictions that the sample was drawn from."
+            f"There is no prediction for {listing(unknown)}. Give the predictions that the sample was drawn from, "
+            "and any `id_prefix=` that they have."
         )
     return numbers
 
@@ -135,6 +141,8 @@ def _once_each(
     rows = list(first_of.values())
     blank = sum(not name for name in names)
     fault = f"{blank} of the {len(names)} labels are blank, and may be the hard ones" if blank else None
+    if records:
+        fault = why_not_random([records[row] for row in kept])
     return Labelled(
         numbers[rows], [names[row] for row in rows], records and [records[row] for row in rows], fault
     )

@@ -60,6 +60,8 @@ class Population(ABC):
     classes: Classes
     # Whether there may be more classes than those that it names.
     open_ended = False
+    # Which images a recalibration has learnt the labels of.
+    learnt_from: np.ndarray | None = None
 
     @property
     @abstractmethod
@@ -114,7 +116,9 @@ class Listed(Population):
     def of_sets(cls, sets: PredictionSets) -> "Listed":
         if sets.guarantee.multilabel:
             raise CoversetError("Only sets with one true class an image can be assessed.")
-        return cls.of_masks(sets.classes, sets.given_ids, sets.top, sets.mask, sets.probabilities)
+        return cls.of_masks(
+            sets.classes, sets.given_ids, sets.top, sets.mask, sets.probabilities, sets.learnt_from
+        )
 
     @classmethod
     def of_masks(
@@ -124,6 +128,7 @@ class Listed(Population):
         top: np.ndarray,
         mask: np.ndarray,
         sure: np.ndarray | None,
+        learnt_from: np.ndarray,
     ) -> "Listed":
         """`sure` is the probability of each top class."""
 
@@ -135,7 +140,9 @@ class Listed(Population):
             of_top = (top[chosen, None] == np.arange(len(classes))) * sure[chosen, None]
             return np.stack([of_top, shared], axis=1)
 
-        return cls(classes, ids, top, evidence)
+        listed = cls(classes, ids, top, evidence)
+        listed.learnt_from = learnt_from
+        return listed
 
     @cached_property
     def totals(self) -> Totals:

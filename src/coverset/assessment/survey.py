@@ -11,7 +11,8 @@ _TAIL = 0.025
 _UNSEEN_IMAGES = 0.75
 # A regression on the covariates counts half if this many images are on the rarer side, and less with fewer.
 _HALF_TRUSTED = 5
-_RIDGE = 0.01
+# Covariates lie from 0 to 1, so a slope far above 1 comes from one that hardly varies. This holds it down.
+_RIDGE = 0.1
 _TINY = 1e-12
 
 
@@ -83,7 +84,7 @@ class Survey:
         """The slopes, and each image's residual from a fit without it, so that overfitting shows in the variance."""
         weighted = covariates * np.square(self.weights)[:, None]
         moments = covariates.T @ weighted
-        inverse = np.linalg.pinv(moments + _RIDGE * np.diag(np.diag(moments)))
+        inverse = np.linalg.inv(moments + _RIDGE * np.mean(np.square(self.weights)) * np.eye(len(moments)))
         rarer = min(marked.sum(), (~marked).sum())
         inverse *= rarer / (rarer + _HALF_TRUSTED)
         slopes = inverse @ (weighted.T @ values)

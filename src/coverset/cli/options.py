@@ -46,6 +46,7 @@ MaxError = Annotated[
     float | None, Option(help="Accept some answers, which are wrong at most this often, such as 0.02.")
 ]
 Confidence = Annotated[float | None, Option(help="The chance that --max-error is kept: 0.9 by default.")]
+TablePrefix = Annotated[str, Option(help="What predict put before each id, if the table's ids lack it.")]
 Vae = Annotated[str | None, Option(help="A file made by train-vae, for RLSCP and WQLCP.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default, CUDA if there is one.")]
 Precision = Annotated[str, Option(help="auto, float32 or bfloat16.")]

@@ -55,7 +55,7 @@ def run(
         print_json({"images": drawn, "coverage_ranges": ranges, "strata": strata})
         return
     say(
-        f"Wrote {drawn} images to {output}. Fill in every label, and give it to calibrate or assess.",
+        f"Wrote {drawn} images to {output}. Fill in every label, skipping none.",
         "",
     )
     if strata:

@@ -2,7 +2,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 import coverset as cs
 from coverset.cli import options as o
@@ -15,9 +15,7 @@ def run(
     score: o.OwnScore = None,
     label_column: o.LabelColumn = None,
     id_column: o.IdColumn = None,
-    id_prefix: Annotated[
-        str, Option(help="What predict put before each id, if the table's ids lack it.")
-    ] = "",
+    id_prefix: o.TablePrefix = "",
     json: o.Json = False,
 ) -> None:
     """Feed true labels to a stream, in any order. A label that is fed twice counts once."""

@@ -123,7 +123,10 @@ def _labels_needed(values: np.ndarray, wrong: np.ndarray, max_error: float, risk
     expected = doubt * (wrong.sum() + 0.5) / (doubt.sum() + 0.5)
     # Fewer than a tenth of the images say too little of their own rate.
     counts = np.unique(np.linspace(0.1 * len(wrong), len(wrong), 30).astype(int).clip(min=1))
-    rates = np.maximum(np.cumsum(wrong[order]), np.cumsum(expected))[counts - 1] / counts
+    seen = np.cumsum(wrong[order])[counts - 1] / counts
+    rates = np.maximum(seen, np.cumsum(expected)[counts - 1] / counts)
+    if rates.min() >= max_error / 2:  # too few images to tell more than what they show
+        rates = np.where(seen == 0, np.minimum(rates, max_error / 2), rates)
     sizes = np.geomspace(len(wrong) + 1, max(_MOST_LABELS, len(wrong) + 1), 200)
     accepted = (sizes[:, None] * (1 - _PILOT_SHARE) * counts / len(wrong)).astype(np.int64)
     errors = np.minimum(np.round(rates * accepted), accepted)

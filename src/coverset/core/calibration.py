@@ -106,7 +106,7 @@ class Calibration:
     @property
     def hits(self) -> tuple[np.ndarray | slice, np.ndarray]:
         """Some or all of the calibration images, and whether the top class of their sets is right."""
-        if self.learner and self.max_error is None:
+        if self.learner:
             return self.sample_rows, self.sample.argmax(axis=1) == self.labels[self.sample_rows]
         return slice(None), self.signals["top"] == self.labels
 
@@ -243,7 +243,8 @@ class Calibration:
         shifted = self.adaptation and self.adaptation.shift and self.adaptation.shift.found
         if shifted or (new.model and new.model.tuned_by):
             accepted[:] = False
-        return replace(sets, top=own["top"].astype(np.int64), accepted=accepted)
+        # It does not reach a learnt top class, so the answer that is accepted is the model's own.
+        return replace(sets, top=np.where(accepted, own["top"], sets.top), accepted=accepted)
 
     def predict_alphas(
         self, outputs: ModelOutputs, alphas: Iterable[float], **options: ArrayLike | None

@@ -81,7 +81,13 @@ def calibration_repeats(calibration: Calibrated, outputs: Outputs) -> np.ndarray
         return _same_pixels(outputs.signals.digest, known.digest)
     if known.top is None or not len(outputs):
         return np.zeros(len(outputs), dtype=bool)
-    return _matched_beyond_chance(_keys(known), _keys(calibration.signals_of(outputs)))
+    keys = _keys(calibration.signals_of(outputs))
+    learner = getattr(calibration, "learner", None)
+    if learner and learner.labelled.ids is not None:
+        # A few labelled images among very many are too few for chance alone to tell.
+        ids = np.arange(len(outputs)).astype(str) if outputs.ids is None else outputs.ids
+        return np.isin(keys, _keys(known)) & np.isin(ids, learner.labelled.ids)
+    return _matched_beyond_chance(_keys(known), keys)
 
 
 def _same_pixels(digests: np.ndarray, known: np.ndarray) -> np.ndarray:

@@ -194,6 +194,11 @@ def _left_out(sets: PredictionSets) -> tuple[np.ndarray, bool]:
         warn(
             f"The model or the VAE was trained on {trained_on.sum()} of these images, so the figures are too good."
         )
+    if sets.outputs is not None and sets.outputs.stratified:
+        raise CoversetError(
+            "These images were drawn at different rates for each predicted class, so their plain figures would be "
+            "biased. Use assess, or evaluate on a simple sample."
+        )
     own = calibration_rows(sets)
     if own.all():
         warn("These are the calibration's own images, which it covers by construction. Evaluate on others.")

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 # The reason recorded for a tile that holds too little data. Unlike other reasons, it is no failure.
 NO_DATA = "no valid pixels"
+LEARNT_FROM = "its label was learnt from"
 _VALUES_AT_ONCE = 1 << 20
 
 
@@ -132,9 +133,24 @@ class PredictionSets:
         """The probability (n,) of each top class. None where the sets were not made from outputs."""
         if self.outputs is None or self.calibration is None or self.passes is not None:
             return None
-        if self.outputs.learnt_by is not None and self.accepted is None:
-            return np.exp(-top_signals(self.outputs.logits, "logits")["top_neg_log_prob"])
-        return np.exp(-self.calibration.signals_of(self.outputs)["top_neg_log_prob"])
+        own = self.calibration.signals_of(self.outputs)
+        if self.outputs.learnt_by is None:
+            return np.exp(-own["top_neg_log_prob"])
+        learnt = top_signals(self.outputs.logits, "logits")
+        of_model = (
+            self.top != learnt["top"]
+            if self.accepted is None
+            else self.accepted | (self.top != learnt["top"])
+        )
+        return np.exp(-np.where(of_model, own["top_neg_log_prob"], learnt["top_neg_log_prob"]))
+
+    @cached_property
+    def learnt_from(self) -> np.ndarray:
+        """Which images (n,) a recalibration has learnt the labels of. Their sets say nothing of its accuracy."""
+        from coverset.core.exclusions import calibration_rows
+
+        learnt = self.outputs is not None and self.outputs.learnt_by is not None
+        return calibration_rows(self) if learnt else np.zeros(len(self), dtype=bool)
 
     @cached_property
     def unusual(self) -> np.ndarray | None:
@@ -222,6 +238,8 @@ class PredictionSets:
         notes = []
         if self.nodata is not None and self.nodata[row]:
             notes.append(f"{100 * self.nodata[row]:.3g}% of the values were nodata and were filled in")
+        if self.learnt_from[row]:
+            notes.append(LEARNT_FROM)
         if row in self.unproved:
             notes.append(f"not certified: {self.unproved[row]}")
         return "; ".join(notes)

@@ -9,6 +9,8 @@ UNEXPLAINED = (0.3, 0.55)
 UNEXPLAINED_IN_LOGITS = (0.1, 0.25)
 # No new region explains a displacement this large, whatever its share.
 FAR = (0.45, 0.7)
+# A few images may be sure by chance. With this many, half of the inflation of their logits is taken back.
+HALF_BELIEVED = 10
 # Images that are less sure than all but this share of the calibration's are left out of the displacement.
 UNSURE_SHARE = 0.2
 

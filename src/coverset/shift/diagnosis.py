@@ -86,4 +86,5 @@ def without_inflation(old: np.ndarray, new: np.ndarray) -> np.ndarray:
     totals = np.bincount(old_top, peaks, classes) + peaks.mean()
     usual = totals / (np.bincount(old_top, minlength=classes) + 1)
     inflation = new.max(axis=1).mean() / max(usual[new.argmax(axis=1)].mean(), _TINY)
-    return new / np.float32(max(1, inflation))
+    believed = len(new) / (len(new) + constants.HALF_BELIEVED)
+    return new / np.float32(max(1, inflation) ** believed)

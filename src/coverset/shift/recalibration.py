@@ -45,11 +45,10 @@ def recalibrate(
         outputs: the model's, on images that were drawn at random from the new ones. Embeddings help, and so
             does the witness: see `infer`.
         labels: (n,) class indices or names. `Outputs` may carry them.
-        alpha, allow_empty: as for `calibrate`. By default, the old calibration's.
-        max_error, confidence: as for `calibrate`. The answer that is accepted is the model's own top class.
+        alpha, allow_empty, max_error, confidence: as for `calibrate`. By default, the old calibration's.
 
     Returns:
-        A calibration like any other. Its sets' top class is the learnt one, unless there is a `max_error`.
+        A calibration like any other. Its sets' top class is the learnt one, except where the model's is accepted.
 
     Raises:
         CoversetError: the outputs are not of that calibration's model, or there are over 3,000.
@@ -58,6 +57,9 @@ def recalibrate(
         raise CoversetError("Only a calibration with one label an image can be recalibrated. Calibrate anew.")
     old = calibration.learner.plain if calibration.learner else calibration
     new = _labelled(old, outputs, labels)
+    if max_error is None and not (new.stratified or (new.assumption and new.assumption.estimated)):
+        max_error = calibration.max_error
+        confidence = confidence or (max_error and calibration.confidence)
     recipe = Recipe(
         alpha=calibration.alpha if alpha is None else alpha,
         allow_empty=calibration.allow_empty if allow_empty is None else allow_empty,
@@ -119,6 +121,7 @@ def _with_known_features(new: Outputs, prior: Prior, old: Calibration) -> Output
     witnessed = view and old.witness and len(view) == len(new) and view.is_like(old.witness)
     return Outputs(
         new.logits.astype(np.float32),
+        ids=new.ids,
         signals=Signals(embedding=embedding if embedded else None),
         witness=view if witnessed and prior.witness_centre is not None else None,
     )

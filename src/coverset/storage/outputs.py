@@ -18,7 +18,7 @@ from coverset.core.tables.reading import table_outputs
 from coverset.data import arrays, sheets
 from coverset.data.manifest import lists_images
 from coverset.storage.archive import is_archive, load
-from coverset.storage.sample_sheet import is_sample, sample_outputs
+from coverset.storage.sample_sheet import check_has_images_or_outputs, is_sample, sample_outputs
 
 
 def read_outputs(
@@ -71,6 +71,7 @@ def saved_outputs(
         return None
     with naming(file):
         table = sheets.read_sheet(file)
+        check_has_images_or_outputs(table)
         if not is_sample(table) and lists_images(table, options):
             return None
         return _with_file_name(_table_outputs(table, options), file)

@@ -80,6 +80,15 @@ def is_sample(table: Table) -> bool:
     return any(column.key.startswith(_OUTPUTS_COLUMN) for column in table.columns)
 
 
+def check_has_images_or_outputs(table: Table) -> None:
+    keys = {column.key for column in table.columns}
+    if draws.COLUMN in keys and keys.isdisjoint(roles.PATHS) and not is_sample(table):
+        raise CoversetError(
+            "This sheet was drawn from sets or a map, so it serves assess and update only. To calibrate, draw from "
+            "the images or their saved outputs."
+        )
+
+
 def sample_outputs(table: Table, options: TableOptions) -> Outputs:
     """The outputs in a sheet, with their labels if all are filled in.
 

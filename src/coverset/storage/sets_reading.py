@@ -10,6 +10,7 @@ import numpy as np
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
 from coverset.core.inputs import text_array
+from coverset.core.sets import LEARNT_FROM
 from coverset.core.tables.cells import unescaped
 from coverset.storage.destinations import Kind, kind_of
 
@@ -24,6 +25,7 @@ class SavedSets(NamedTuple):
     top: np.ndarray
     mask: np.ndarray
     probabilities: np.ndarray | None
+    learnt_from: np.ndarray
 
 
 def read_sets(path: Path) -> SavedSets:
@@ -49,7 +51,8 @@ def read_sets(path: Path) -> SavedSets:
     for place, row in enumerate(rows):
         mask[place, [index_of[name] for name in row["classes"]]] = True
     top = np.array([index_of[row["top"]] for row in rows], dtype=np.int64)
-    return SavedSets(classes, text_array([row["id"] for row in rows]), top, mask, probabilities)
+    learnt_from = np.array([LEARNT_FROM in (row.get("note") or "") for row in rows], dtype=bool)
+    return SavedSets(classes, text_array([row["id"] for row in rows]), top, mask, probabilities, learnt_from)
 
 
 def _rows(path: Path) -> list[dict[str, Any]]:

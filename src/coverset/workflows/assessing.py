@@ -25,10 +25,12 @@ from coverset.core.inputs import as_names, frame_headers, to_numpy
 from coverset.core.outputs import Outputs
 from coverset.core.paths import PathLike
 from coverset.core.sets import PredictionSets
-from coverset.data.draws import why_not_random
 from coverset.storage.destinations import Kind, check_destinations
 from coverset.workflows.inputs import as_path, files_of
 from coverset.workflows.populations import open_predictions
+
+# Where one class is nearly all, a good model is no better than chance either.
+_LOPSIDED = 0.8
 
 
 @explaining_imports()
@@ -42,6 +44,7 @@ def assess(
     command: str | None = None,
     label_column: str | None = None,
     id_column: str | None = None,
+    id_prefix: str = "",
     classes: ClassNames | None = None,
     kind: str | None = None,
     nodata: float | None = None,
@@ -58,6 +61,7 @@ def assess(
         pixel_hectares: with `strata`, the area of one of those.
         report, command: an HTML page to write, and the command line to show in it.
         label_column, id_column: those headers in the table of labels, where the usual names do not settle it.
+        id_prefix: what `predict` put before each id, if that table's ids lack it.
         classes, kind, nodata: what the predictions' file does not say, as for `read_outputs` and `read_pixels`.
 
     Returns:
@@ -82,7 +86,9 @@ def assess(
             labels = _own_labels(whole)
             label_column = None
         population = _population(whole)
-        result = _of_sample(population, labels_of(population, labels, label_column, id_column))
+        result = _of_sample(
+            population, labels_of(population, labels, label_column, id_column, id_prefix), classes is not None
+        )
     for doubt in result.doubts:
         warn(doubt)
     if report:
@@ -111,6 +117,8 @@ def _open(
     if isinstance(predictions, PredictionSets):
         refuse_unused("on sets", classes=classes, kind=kind)
         return predictions
+    if frame_headers(predictions)[:2] == ["id", "classes"]:
+        raise CoversetError("This frame holds sets. Give the sets themselves, or the path of their file.")
     if not isinstance(predictions, Outputs) and not frame_headers(predictions):
         values = to_numpy(predictions, "predictions")
         if values.ndim == 1 and (values.dtype.kind != "f" or np.array_equal(values, values.round())):
@@ -131,13 +139,18 @@ def _own_labels(whole: Population | PredictionSets | Outputs) -> np.ndarray:
     return np.array(whole.classes, dtype=object)[whole.labels]
 
 
-def _of_sample(population: Population, labelled: Labelled) -> Assessment:
+def _of_sample(population: Population, labelled: Labelled, named: bool) -> Assessment:
     _check_enough(len(labelled.numbers))
+    if population.learnt_from is not None and (learnt := population.learnt_from[labelled.numbers].sum()):
+        raise CoversetError(
+            f"These sets were recalibrated on {learnt} of these labels, so they would look too good. Draw a new "
+            "sample from other images, or assess the sets of the old calibration."
+        )
     totals = population.totals
     seen = population.describe(labelled.numbers)
     classes, truth = all_classes(population.classes, labelled.names, population.open_ended)
     records = [record for record in labelled.records or () if record]
-    faults = [why_not_random(labelled.records)] if labelled.records else [labelled.fault]
+    faults = [labelled.fault]
     if any(record.population != totals.count for record in records):
         faults.append(
             f"the sample was drawn from {records[0].population:,} images, and these are {totals.count:,}"
@@ -155,6 +168,8 @@ def _of_sample(population: Population, labelled: Labelled) -> Assessment:
         survey = Survey.simple(len(truth))
         totals = replace(totals, covariates=np.empty((0, 0)))
     result = estimate(classes, seen, truth, survey, totals, design)
+    if not (named or population.open_ended):
+        _check_above_chance(result)
     doubts = [
         f"The estimates may be biased, and their intervals need not hold, since {each}."
         for each in faults
@@ -197,6 +212,21 @@ def _of_classes(
     area = pixel_hectares and pixel_hectares * counts.sum()
     totals = Totals(int(counts.sum()), counts / counts.sum(), counts, np.empty((0, 0)), np.empty(0), area)
     return estimate(classes, seen, truth, Survey(top, counts), totals, "stratified")
+
+
+def _check_above_chance(result: Assessment) -> None:
+    """Classes without names are matched to labels by position, which a coding from 1 would silently upset."""
+    chance = result.confusion.sum(axis=0) @ result.confusion.sum(axis=1)
+    if (
+        not result.classes.named
+        and result.accuracy.value <= chance + result.accuracy.standard_error
+        and chance < _LOPSIDED
+    ):
+        raise CoversetError(
+            f"The predictions are right {result.accuracy.value:.0%} of the time, which is no better than chance. Their "
+            "classes have no names, so the labels were taken to count from 0. Give each class's label, in order, "
+            "with `classes=`."
+        )
 
 
 def _check_enough(labels: int) -> None:
