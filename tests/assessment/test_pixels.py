@@ -1,9 +1,13 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyogrio
 import pytest
 import rasterio
+import rasterio.warp
+import shapely
 from helpers import softmax
 from scipy.ndimage import gaussian_filter
 
@@ -132,3 +136,34 @@ def test_labels_that_count_from_1_are_not_matched_by_position(tmp_path):
     with pytest.raises(cs.CoversetError, match="no better than chance"):
         cs.assess(whole, labels)
     assert cs.assess(whole, labels, classes=[1, 2, 3]).accuracy.value > 0.6
+
+
+def test_points_go_through_a_gis_in_any_crs(cli, mapped):
+    cli("sample", "map.tif", "-n", "200", "--seed", "0", "-o", "points.gpkg")
+    layout, _, shapes, fields = pyogrio.raw.read("points.gpkg")
+    assert list(layout["fields"]) == ["id", "label", "coverset_draw"] and layout["crs"] == UTM["crs"]
+    x, y = shapely.get_coordinates(shapely.from_wkb(shapes)).T
+    fields[1] = np.array(NAMES, dtype=object)[TRUTH[*rasterio.transform.rowcol(UTM["transform"], x, y)]]
+    degrees = shapely.points(np.transpose(rasterio.warp.transform(UTM["crs"], "EPSG:4326", x, y)))
+
+    def saved(name, geometries, crs, count=3):
+        kind = geometries[0].geom_type
+        pyogrio.raw.write(
+            name,
+            shapely.to_wkb(geometries),
+            fields[:count],
+            layout["fields"][:count],
+            geometry_type=kind,
+            crs=crs,
+        )
+        return name
+
+    found = cs.assess("map.tif", saved("done.gpkg", shapely.from_wkb(shapes), UTM["crs"]))
+    assert found.design == "simple" and found.labels == 200 and found.accuracy.value > 0.7
+    for name in ("done.shp", "done.geojson"):
+        assert cs.assess("map.tif", saved(name, degrees, "EPSG:4326", 2)).accuracy == found.accuracy
+    with pytest.raises(cs.CoversetError, match="Feature 1 is not one point"):
+        cs.assess("map.tif", saved("fields.gpkg", shapely.buffer(degrees, 1e-4), "EPSG:4326"))
+    Path("done.prj").unlink()
+    with pytest.raises(cs.CoversetError, match="no coordinate system"):
+        cs.assess("map.tif", "done.shp")

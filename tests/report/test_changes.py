@@ -30,3 +30,8 @@ def test_each_change_is_said_once(moved, words):
 def test_detail_that_outran_the_contrast_is_what_is_said(change, sharpness, words):
     shift = cs.Shift(moved=of_bands(contrast=2 * change, detail=change), bands=3, sharpness=sharpness)
     assert what_changed(shift) == f"the images are {words}"
+
+
+def test_darkness_does_not_explain_a_blur():
+    shift = cs.Shift(moved=of_bands(brightness=-1, contrast=-1, detail=-1), bands=3, sharpness=0.5)
+    assert what_changed(shift) == "the images are darker and blurrier"

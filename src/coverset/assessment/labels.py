@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from coverset.assessment.population import Population
+from coverset.assessment.population import Mapped, Population
 from coverset.core.class_names import folded
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, listing, naming, refuse_unused, warn
@@ -16,9 +17,10 @@ from coverset.core.tables import roles
 from coverset.core.tables.cells import cell_text, unescaped
 from coverset.core.tables.columns import Column, Table
 from coverset.core.tables.frames import frame_table
-from coverset.data import sheets
+from coverset.data import sheets, vectors
 from coverset.data.draws import Drawn, read_draws, why_not_random
 from coverset.data.tables import ids_of
+from coverset.data.vectors import Places
 
 _LON_LAT = "EPSG:4326"
 # The headers of a point's coordinates, and their coordinate system if it is not the map's.
@@ -50,13 +52,9 @@ def labels_of(
     if isinstance(labels, str | os.PathLike):
         file = existing_file(labels)
         with naming(file):
-            if file.suffix.lower() not in sheets.SUFFIXES:
-                raise CoversetError(
-                    f"Labels come as a table, in a file that ends in {', '.join(sheets.SUFFIXES)}."
-                )
-            return _of_table(population, sheets.read_sheet(file), label_column, id_column, id_prefix)
+            return _of_table(population, *_read(file), label_column, id_column, id_prefix)
     if frame_headers(labels):
-        return _of_table(population, frame_table(labels), label_column, id_column, id_prefix)
+        return _of_table(population, frame_table(labels), None, label_column, id_column, id_prefix)
     refuse_unused(
         "unless the labels are a table",
         label_column=label_column,
@@ -70,7 +68,7 @@ def labels_of(
         by_id: dict[Any, Any] = dict(labels.items())
         ids = as_names(list(by_id), len(by_id), "ids").tolist()
         return _once_each(_found(population, ids), list(map(cell_text, by_id.values())), ids, None)
-    if not hasattr(population, "ids"):
+    if isinstance(population, Mapped):
         raise CoversetError(
             "A map's labels come as a table of points, such as the sheet from coverset sample."
         )
@@ -79,16 +77,35 @@ def labels_of(
     return Labelled(numbers, [names[number] for number in numbers])
 
 
+def _read(file: Path) -> tuple[Table, Places | None]:
+    if file.suffix.lower() in vectors.SUFFIXES:
+        return vectors.read_points(file)
+    if file.suffix.lower() in sheets.SUFFIXES:
+        return sheets.read_sheet(file), None
+    raise CoversetError(
+        f"Labels come in a file that ends in {', '.join((*sheets.SUFFIXES, *vectors.SUFFIXES))}."
+    )
+
+
 def _of_table(
-    population: Population, table: Table, label_column: str | None, id_column: str | None, id_prefix: str
+    population: Population,
+    table: Table,
+    places: Places | None,
+    label_column: str | None,
+    id_column: str | None,
+    id_prefix: str,
 ) -> Labelled:
     column = roles.labels_of(table, label_column, population.classes)
     records = read_draws(table)
     names = list(map(unescaped, column.texts()))
-    points = None if id_column or (records and all(records)) else _points(population, table, column)
-    if points is None:
+    # A place names the same ground on a map of any grid, and a pixel's id does not.
+    places = (
+        (places or _coordinates(table, column)) if isinstance(population, Mapped) and not id_column else None
+    )
+    if places is None or not isinstance(population, Mapped):
         ids = [id_prefix + name for name in ids_of(table, column, id_column)]
         return _once_each(_found(population, ids), names, ids, records)
+    points = population.find_points(places)
     rows = [f"data row {row + 1}" for row in range(len(names))]
     if (points < 0).all():
         raise CoversetError(
@@ -101,20 +118,19 @@ def _of_table(
     return _once_each(points, names, rows, records)
 
 
-def _points(population: Population, table: Table, labels: Column) -> np.ndarray | None:
-    """The pixel at each row's coordinates. None if the whole is no map, or the table has none."""
-    find_points = getattr(population, "find_points", None)
+def _coordinates(table: Table, labels: Column) -> Places | None:
+    """The points in a table's columns, if it has such."""
     others = [column for column in table.columns if column is not labels]
-    for east, north, crs in _COORDINATES if find_points else ():
+    for east, north, crs in _COORDINATES:
         x = roles.find_column(others, east)
         y = roles.find_column(others, north)
-        if find_points and x and y:
+        if x and y:
             values = np.column_stack([x.numbers(), y.numbers()])
             if crs and (np.abs(values) > (360, 90)).any():
                 raise CoversetError(
                     f"{x.header} and {y.header} must be degrees. Call a map's own coordinates x and y."
                 )
-            return find_points(*values.T, crs)
+            return Places(values, crs)
     return None
 
 
@@ -155,7 +171,8 @@ def all_classes(known: Classes, labels: list[str], open_ended: bool) -> tuple[Cl
     unknown = {folded(name): name for name in sorted(set(labels), reverse=True) if known.find(name) is None}
     if len(unknown) == len({folded(name) for name in labels}):
         raise CoversetError(
-            f"No label is one of the predicted classes, {listing(known, 12)}. Use those names."
+            f"No label is one of the predicted classes, {listing(known, 12)}. Use those names, "
+            "or assess the saved outputs, which know a class's other names too."
         )
     extra = sorted(unknown.values())
     if extra:

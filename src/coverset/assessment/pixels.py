@@ -12,7 +12,7 @@ from rasterio.io import DatasetReader
 from rasterio.windows import Window
 from scipy.ndimage import uniform_filter
 
-from coverset.assessment.population import Described, Population, Totals
+from coverset.assessment.population import Described, Mapped, Totals
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, naming
 from coverset.core.kinds import guess_kind
@@ -21,6 +21,7 @@ from coverset.data.ground import pixel_areas
 from coverset.data.label_rasters import category_names
 from coverset.data.pixels import pixel_blocks
 from coverset.data.scenes import open_scene
+from coverset.data.vectors import Places
 from coverset.storage.maps import read_tags
 
 # A pixel's class shows in its neighbours too. These are the sides of the squares that are averaged.
@@ -40,7 +41,7 @@ class _Block(NamedTuple):
     evidence: np.ndarray
 
 
-class Pixels(Population):
+class Pixels(Mapped):
     """A map of sets, a raster of class codes, or a raster of probabilities. A pixel's id is ROW_COLUMN.
 
     Args:
@@ -58,7 +59,8 @@ class Pixels(Population):
         self._codes: np.ndarray | None = None
         with open_scene(path) as raster, naming(path):
             self.shape = raster.shape
-            self.crs = raster.crs
+            self._crs = raster.crs
+            self.crs = raster.crs.to_wkt() if raster.crs else None
             self.transform = raster.transform
             self._of_sets = "coverset_format" in raster.tags()
             if self._of_sets:
@@ -131,7 +133,7 @@ class Pixels(Population):
 
     def _areas(self, window: Window) -> np.ndarray:
         """Each row's area (h, 1) for a pixel: in square metres, or 1 if the map has no place."""
-        areas = pixel_areas(self.crs, self.transform, window)
+        areas = pixel_areas(self._crs, self.transform, window)
         return np.ones((window.height, 1)) if areas is None else areas[:, None]
 
     @cached_property
@@ -160,7 +162,7 @@ class Pixels(Population):
             raise CoversetError(f"{self._path} has no valid pixel.")
         # Neighbours without a prediction count as the whole map's mean.
         means = (sums + (total - reach) * sums[0] / total) / total
-        placed = pixel_areas(self.crs, self.transform, Window(0, 0, 1, 1)) is not None
+        placed = pixel_areas(self._crs, self.transform, Window(0, 0, 1, 1)) is not None
         hectares = total / _SQUARE_METRES if placed else None
         return Totals(int(counts.sum()), areas / total, counts, means, confidence / total, hectares)
 
@@ -170,14 +172,14 @@ class Pixels(Population):
         ]
         return self._numbers(*np.array(cells, dtype=np.int64).reshape(-1, 2).T)
 
-    def find_points(self, x: np.ndarray, y: np.ndarray, crs: object = None) -> np.ndarray:
-        """The number of the pixel at each point, or -1. Without a `crs`, they are in the map's own."""
-        if crs is not None:
+    def find_points(self, places: Places) -> np.ndarray:
+        x, y = places.coordinates.T
+        if places.crs is not None:
             if self.crs is None:
                 raise CoversetError(
                     f"{self._path} has no coordinate system, so the points cannot be placed on it."
                 )
-            x, y = np.array(rasterio.warp.transform(crs, self.crs, x, y))
+            x, y = np.array(rasterio.warp.transform(places.crs, self.crs, x, y))
         columns, rows = np.nan_to_num(~self.transform @ (x, y), nan=-1).clip(-1, max(self.shape))
         return self._numbers(np.floor(rows).astype(np.int64), np.floor(columns).astype(np.int64))
 
@@ -252,7 +254,7 @@ class Pixels(Population):
             "id": [f"{row}_{column}" for row, column in zip(rows, columns, strict=True)]
         }
         found |= {"x": x.tolist(), "y": y.tolist()}
-        if self.crs and (self.crs.is_projected or self.crs.is_geographic):
+        if self._crs and (self._crs.is_projected or self._crs.is_geographic):
             found["lon"], found["lat"] = np.round(
                 rasterio.warp.transform(self.crs, "EPSG:4326", x, y), 7
             ).tolist()

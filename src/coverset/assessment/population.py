@@ -14,6 +14,7 @@ from coverset.core.kinds import guess_kind
 from coverset.core.outputs import Outputs
 from coverset.core.rows import Rows, top_signals
 from coverset.core.sets import PredictionSets
+from coverset.data.vectors import Places
 
 _VALUES_AT_ONCE = 1 << 22
 
@@ -60,6 +61,8 @@ class Population(ABC):
     classes: Classes
     # Whether there may be more classes than those that it names.
     open_ended = False
+    # A map's coordinate system.
+    crs: str | None = None
     # Which images a recalibration has learnt the labels of.
     learnt_from: np.ndarray | None = None
 
@@ -83,6 +86,14 @@ class Population(ABC):
     @abstractmethod
     def draw(self, counts: np.ndarray | int, rng: np.random.Generator) -> np.ndarray:
         """The numbers of this many random images, or of this many (classes,) of each predicted class."""
+
+
+class Mapped(Population):
+    """Pixels, which can also be found by their place."""
+
+    @abstractmethod
+    def find_points(self, places: Places) -> np.ndarray:
+        """The number of the pixel at each point, or -1."""
 
 
 class Listed(Population):

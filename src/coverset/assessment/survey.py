@@ -98,9 +98,10 @@ def _estimate(value: float, variance: float, heaviest: float) -> Estimate:
     A normal interval is far too short for a rare class, and has no width if the sample missed it.
     """
     more = _UNSEEN_IMAGES * heaviest
-    low = _beta_quantile(value * (1 - more), variance + more * heaviest * value**2, _TAIL)
+    total = 1 + more
+    low = _beta_quantile(value / total, (variance + more * heaviest * value**2) / total**2, _TAIL)
     high = _beta_quantile(
-        value + more * (1 - value), variance + more * heaviest * (1 - value) ** 2, 1 - _TAIL
+        (value + more) / total, (variance + more * heaviest * (1 - value) ** 2) / total**2, 1 - _TAIL
     )
     return Estimate(value, min(low, value), max(high, value), math.sqrt(variance))
 

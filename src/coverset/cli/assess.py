@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from coverset.assessment.estimates import Assessment
 
 _LABELS_HELP = (
-    "The sheet from sample, or a table of labels with ids, or for a map with x and y or lon and lat."
+    "The sheet from sample, or a table of labels with ids, or for a map with places, or a GIS file."
 )
 _MOST_IN_MATRIX = 12
 

@@ -56,7 +56,7 @@ def rounded(value: float, digits: int = 3) -> str:
 
 
 _EXTRAS = {
-    "vision": ("torch", "timm", "safetensors", "PIL", "rasterio", "skimage", "pywt"),
+    "vision": ("torch", "timm", "safetensors", "PIL", "rasterio", "skimage", "pywt", "pyogrio", "shapely"),
     "onnx": ("onnxruntime", "onnx"),
     "ray": ("ray",),
     "hf": ("transformers",),

@@ -58,12 +58,12 @@ def _largest(result: Assessment) -> list[str]:
 
 def shares(result: Assessment) -> Section:
     names = _largest(result)
-    rows = [[name, _cell(result.shares[name]), f"{result.predicted_shares[name]:.1%}"] for name in names]
-    header = ["class", "true share", "as predicted"]
     if result.hectares:
-        header.insert(1, "hectares")
-        for row in rows:
-            row.insert(1, _cell(result.hectares[row[0]], ",.0f"))
+        header = ["class", "hectares", "true share"]
+        rows = [[name, _cell(result.hectares[name], ",.0f"), _cell(result.shares[name])] for name in names]
+    else:
+        header = ["class", "true share", "as predicted"]
+        rows = [[name, _cell(result.shares[name]), f"{result.predicted_shares[name]:.1%}"] for name in names]
     text = [
         "Counting the predictions gives biased shares. These are corrected by the labels, with 95% intervals."
     ]

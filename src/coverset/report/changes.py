@@ -27,7 +27,8 @@ class Change(NamedTuple):
 def band_changes(shift: Shift) -> list[Change]:
     """Each thing that happened to the bands, once. Darker images also lose contrast and detail, which goes unsaid."""
     statistics = ["brightness", "detail", "contrast"]
-    if 1 / _SHARPER < (shift.sharpness or 1) < _SHARPER:
+    own_detail = not 1 / _SHARPER < (shift.sharpness or 1) < _SHARPER
+    if not own_detail:
         statistics = ["brightness", "contrast", "detail"]
     changes = []
     explained: set[tuple[str, bool]] = set()
@@ -35,7 +36,8 @@ def band_changes(shift: Shift) -> list[Change]:
         bands = _of_bands(shift, statistic)
         for rose in (False, True):
             moved = [band for band, change in bands.items() if (change > 0) == rose]
-            if any(abs(bands[band]) >= _NOTABLE and (band, rose) not in explained for band in moved):
+            said = set() if statistic == "detail" and own_detail else explained
+            if any(abs(bands[band]) >= _NOTABLE and (band, rose) not in said for band in moved):
                 where = "" if 2 * len(moved) > shift.bands else f" in band {listing(moved, 4)}"
                 changes.append(Change(_WORDS[statistic][rose] + where, f"{statistic} of band {moved[0]}"))
                 explained |= {(band, rose) for band in moved}

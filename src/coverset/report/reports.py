@@ -15,6 +15,7 @@ from coverset.assessment.survey import Survey
 from coverset.certified.certificate import Certificate
 from coverset.core.comparison import Comparison
 from coverset.core.errors import CoversetError, explaining_imports
+from coverset.core.exclusions import calibration_rows
 from coverset.core.given import BandNames, Images
 from coverset.core.metrics import evaluate
 from coverset.core.paths import PathLike
@@ -143,8 +144,9 @@ def _of_sets(sets: PredictionSets) -> Page:
 def _assessed(sets: PredictionSets) -> list[Section]:
     if sets.labels is None or sets.guarantee.multilabel or len(sets) < 2 or len(sets.classes) > MOST_CLASSES:
         return []
-    seen = Described(sets.top, np.empty((len(sets), 0, 0)))
-    result = estimate(sets.classes, seen, sets.labels, Survey.simple(len(sets)), None, "unrecorded")
+    rows = np.flatnonzero(~calibration_rows(sets))
+    seen = Described(sets.top[rows], np.empty((len(rows), 0, 0)))
+    result = estimate(sets.classes, seen, sets.labels[rows], Survey.simple(len(rows)), None, "unrecorded")
     return [*assessment.accuracies(result), assessment.shares(result)]
 
 

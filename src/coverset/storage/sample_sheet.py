@@ -23,6 +23,7 @@ from coverset.core.tables.labels import encode_text_labels
 from coverset.core.tables.options import TableOptions
 from coverset.data import draws
 from coverset.data.draws import Drawn
+from coverset.data.vectors import write_points
 from coverset.storage.archive import from_bytes, to_bytes
 from coverset.storage.atomic import replacing
 from coverset.storage.sets import inert
@@ -33,18 +34,32 @@ _CELL_LENGTH = 30_000
 _MOST_ROW_BYTES = 1 << 24
 
 
-def check_new_sheet(path: Path) -> None:
-    if path.suffix.lower() != ".csv" or check_writable(path).exists():
-        raise CoversetError(f"{path} must be a new file that ends in .csv: an old one may hold labels.")
+def check_new_sheet(path: Path, of_map: bool) -> None:
+    suffixes = (".csv", ".gpkg") if of_map else (".csv",)
+    if path.suffix.lower() not in suffixes or check_writable(path).exists():
+        raise CoversetError(
+            f"{path} must be a new file that ends in {' or '.join(suffixes)}: an old one may hold labels."
+        )
 
 
 def write_sheet(
-    path: Path, shown: Mapping[str, Sequence[object]], records: Sequence[Drawn], outputs: Outputs | None
+    path: Path,
+    shown: Mapping[str, Sequence[object]],
+    records: Sequence[Drawn],
+    outputs: Outputs | None = None,
+    crs: str | None = None,
 ) -> None:
-    """Write a sheet. `shown` are the columns that name each image: the first goes before the label."""
+    """Write a sheet. `shown` are the columns that name each image: the first goes before the label.
+
+    A map's sheet may be a GeoPackage, with its x and y in `crs`.
+    """
     first, *others = shown
     columns = {first: shown[first], "label": [""] * len(records), **{name: shown[name] for name in others}}
     columns[draws.COLUMN] = [record.to_cell() for record in records]
+    if path.suffix.lower() == ".gpkg":
+        with replacing(path) as partial:
+            write_points(partial, columns, crs)
+        return
     if outputs is not None:
         columns |= _output_cells(outputs)
     rows = [

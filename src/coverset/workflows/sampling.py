@@ -17,6 +17,7 @@ from coverset.core.planning import coverage_range, images_for
 from coverset.data.draws import Drawn
 from coverset.data.file_names import printable
 from coverset.storage.sample_sheet import check_new_sheet, with_stated_kind, write_sheet
+from coverset.workflows.inputs import is_raster
 from coverset.workflows.options import TableOptions, check_known
 from coverset.workflows.populations import open_predictions
 
@@ -57,7 +58,7 @@ def sample(
 
     Args:
         data: a folder, a manifest, saved outputs, a file of sets, or a map.
-        output: a new CSV file.
+        output: a new CSV file, or for a map also a GeoPackage.
         count: how many to draw (100), or all if there are fewer.
         stratify: draw from each predicted class, so that rare ones get enough labels.
         margin, expected_accuracy: or draw enough for a 95% interval of +/- `margin` on an accuracy of about this.
@@ -74,9 +75,9 @@ def sample(
     """
     check_known(options, TableOptions)
     sheet = Path(output).expanduser()
-    check_new_sheet(sheet)
     ranges = {n: coverage_range(n, alpha) for n in _USUAL_COUNTS}
     path = Path(data).expanduser()
+    check_new_sheet(sheet, of_map=is_raster(path))
     predictions = open_predictions(path, options)
     population = Listed.of_outputs(predictions) if isinstance(predictions, Outputs) else predictions
     if stratify and population is None:
@@ -138,7 +139,7 @@ def _from_files(images: Path, count: int, rng: np.random.Generator, sheet: Path)
     if source.groups is not None:
         shown["group"] = source.groups[drawn].tolist()
     records = _records([source.ids[row] for row in drawn], len(source), rng)
-    write_sheet(sheet, shown, records, None)
+    write_sheet(sheet, shown, records)
     return records
 
 
@@ -179,5 +180,5 @@ def _from_predictions(
     drawn = (
         None if outputs is None else replace(with_stated_kind(outputs)[numbers], ids=np.array(shown["id"]))
     )
-    write_sheet(sheet, shown, records, drawn)
+    write_sheet(sheet, shown, records, drawn, population.crs)
     return records
