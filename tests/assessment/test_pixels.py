@@ -45,7 +45,7 @@ def write(path, values, names=(), **place):
 @pytest.fixture
 def mapped(cli):
     write("p.tif", PROBABILITIES.astype(np.float32), NAMES)
-    rows = RNG.choice(np.flatnonzero(VALID), 2000, replace=False)
+    rows = np.random.default_rng(1).choice(np.flatnonzero(VALID), 2000, replace=False)
     outputs = cs.Outputs(PROBABILITIES.reshape(3, -1).T[rows], labels=TRUTH.ravel()[rows], classes=NAMES)
     cs.save(cs.calibrate(outputs, max_error=0.1), "a.cal")
     assert "are accepted" in cli("predict", "a.cal", "p.tif", "-o", "map.tif").out
@@ -74,6 +74,8 @@ def test_a_map_is_sampled_labelled_and_assessed(cli, mapped):
     )
     with pytest.warns(cs.CoversetWarning, match="Left out 1 of 400 points that lie off"):
         cs.assess("map.tif", sheet[["x", "y", "label"]].assign(x=[0, *sheet.x[1:]]))
+    with pytest.raises(cs.CoversetError, match="cannot be converted|must be degrees|should hold numbers"):
+        cs.assess("map.tif", sheet[["lon", "lat", "label"]].assign(lon=[np.nan, *sheet.lon[1:]]))
     assert "hectares" in cli("assess", "map.tif", "--labels", "points.csv").out
 
 

@@ -54,7 +54,9 @@ def test_one_sheet_serves_calibrate_update_and_assess(cli, drifted):
     assert list(pd.read_csv("todo.csv")) == ["id", "label", "coverset_draw", "coverset_outputs_1"]
     fill_in("todo.csv", drifted)
     assert "Took 100 new labels" in cli("update", "live.state", "todo.csv", "--id-prefix", "mon/").out
-    for predictions in ("new.out", "sets.csv"):
+    saved_again = pd.read_csv("sets.csv").rename(columns=str.upper).iloc[:, ::-1]
+    saved_again.to_csv("again.csv", sep=";", decimal=",", index=False)
+    for predictions in ("new.out", "sets.csv", "again.csv"):
         found = json.loads(cli("assess", predictions, "--labels", "todo.csv", "--json").out)
         assert (
             found["design"] == "simple" and found["accuracy"]["low"] < 0.5 < found["accuracy"]["high"] < 0.72

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import rasterio.warp
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 from scipy.ndimage import uniform_filter
@@ -17,7 +16,7 @@ from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, naming
 from coverset.core.kinds import guess_kind
 from coverset.core.rows import Rows
-from coverset.data.ground import pixel_areas
+from coverset.data.ground import pixel_areas, transformed
 from coverset.data.label_rasters import category_names
 from coverset.data.pixels import pixel_blocks
 from coverset.data.scenes import open_scene
@@ -179,7 +178,7 @@ class Pixels(Mapped):
                 raise CoversetError(
                     f"{self._path} has no coordinate system, so the points cannot be placed on it."
                 )
-            x, y = np.array(rasterio.warp.transform(places.crs, self.crs, x, y))
+            x, y = transformed(places.crs, self.crs, x, y)
         columns, rows = np.nan_to_num(~self.transform @ (x, y), nan=-1).clip(-1, max(self.shape))
         return self._numbers(np.floor(rows).astype(np.int64), np.floor(columns).astype(np.int64))
 
@@ -255,7 +254,5 @@ class Pixels(Mapped):
         }
         found |= {"x": x.tolist(), "y": y.tolist()}
         if self._crs and (self._crs.is_projected or self._crs.is_geographic):
-            found["lon"], found["lat"] = np.round(
-                rasterio.warp.transform(self.crs, "EPSG:4326", x, y), 7
-            ).tolist()
+            found["lon"], found["lat"] = np.round(transformed(self._crs, "EPSG:4326", x, y), 7).tolist()
         return found

@@ -9,6 +9,8 @@ from rasterio.crs import CRS
 from rasterio.errors import CRSError
 from rasterio.windows import Window
 
+from coverset.core.errors import CoversetError
+
 _EARTH_RADIUS = 6_378_137
 # A cylindrical projection of the WGS 84 ellipsoid that keeps areas, and its width in metres.
 _EQUAL_AREA = "EPSG:6933"
@@ -52,9 +54,7 @@ def pixel_areas(crs: CRS | None, transform: rasterio.Affine, window: Window) -> 
         transform @ (window.col_off + window.width // 2 + across + 0 * rows, rows + down)
         for across, down in _CORNERS
     ]
-    x, y = np.array(rasterio.warp.transform(crs, _EQUAL_AREA, *np.hstack(corners))).reshape(
-        2, len(_CORNERS), -1
-    )
+    x, y = transformed(crs, _EQUAL_AREA, *np.hstack(corners)).reshape(2, len(_CORNERS), -1)
     # Half the cross product of the diagonals. A pixel may straddle the 180th meridian.
     across = (x[2:] - x[:2] + _EQUAL_AREA_WIDTH / 2) % _EQUAL_AREA_WIDTH - _EQUAL_AREA_WIDTH / 2
     down = y[2:] - y[:2]
@@ -64,6 +64,20 @@ def pixel_areas(crs: CRS | None, transform: rasterio.Affine, window: Window) -> 
     if crs.is_projected and not (np.abs(areas / nominal - 1) > _NEARLY_TRUE).any():
         return np.full(len(rows), nominal)
     return np.nan_to_num(areas, posinf=0)
+
+
+def transformed(source: CRS | str, target: CRS | str, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Points' coordinates (2, n) in another system.
+
+    Raises:
+        CoversetError: one is no number, or lies where that system does not reach.
+    """
+    try:
+        return np.array(rasterio.warp.transform(source, target, x, y))
+    except Exception as error:  # rasterio does not export the errors of GDAL
+        raise CoversetError(
+            f"The coordinates cannot be converted ({error}). Check them, and their system."
+        ) from None
 
 
 def _unit_of(crs: CRS | None) -> float | None:

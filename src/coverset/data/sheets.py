@@ -163,9 +163,11 @@ def _file_table(path: Path) -> Table:
 def _text_table(text: str, delimiter: str, check_quotes: bool = False) -> Table:
     layout = find_layout(delimited.head_rows(text, delimiter))
     names = [f"column {place + 1}" for place in range(layout.width)]
+    # Arrow's threads let go of Python's objects late, which can abort a short command as it exits.
+    threaded = len(text) > _BLOCK_BYTES
     table = pyarrow.csv.read_csv(
         pa.BufferReader(text[layout.body :].encode() + b"\n"),
-        pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
+        pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES, use_threads=threaded),
         pyarrow.csv.ParseOptions(
             delimiter=delimiter,
             newlines_in_values=True,

@@ -14,6 +14,8 @@ from coverset.core.sets import LEARNT_FROM
 from coverset.core.tables.cells import unescaped
 from coverset.storage.destinations import Kind, kind_of
 
+_HEADERS = {b"classes", b"size", b"guarantee", b"note"}
+_START_BYTES = 2000
 _JOINED_NAME = re.compile(r"(?:\\.|[^|\\])+")
 
 
@@ -43,6 +45,8 @@ def read_sets(path: Path) -> SavedSets:
         classes = Classes(sorted({name for row in rows for name in (row["top"], *row["classes"])}))
         sure = [row["probability"] for row in rows]
         probabilities = None if {None, ""} & set(sure) else np.array(sure, dtype=np.float64)
+        if probabilities is not None and not np.all((probabilities >= 0) & (probabilities <= 1)):
+            raise CoversetError("Its probabilities must lie from 0 to 1. Run predict again.")
     except (KeyError, TypeError, ValueError) as error:
         cause = error if isinstance(error, CoversetError) else f"It is not as predict wrote it ({error})."
         raise CoversetError(f"{path}: {cause}") from None
@@ -81,5 +85,5 @@ def holds_sets(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        start = file.read(60)
-    return bool(re.match(rb"\W*id\W+classes\W+size\W+guarantee", start)) or kind_of(path) is Kind.SETS
+        start = file.read(_START_BYTES).replace(b"\0", b"").lower()
+    return set(re.findall(rb"\w+", start)) >= _HEADERS or kind_of(path) is Kind.SETS
