@@ -122,3 +122,8 @@ def test_the_accepted_answer_is_the_models_own():
     assert np.mean((sets.top == new.labels)[~sets.accepted]) > 0.8
     assert cs.recalibrate(calibration, witnessed(50, 3)).max_error == 0.05
     assert sets.accepted.mean() > 0.5 and cs.evaluate(sets).accepted_error < 0.05
+
+
+def test_no_images_get_no_sets():
+    sets = cs.Predictor(cs.recalibrate(OLD, witnessed(30, 1))).predict(witnessed(5, 2)[:0])
+    assert sets.mask.shape == (0, 8) and not list(sets.records())

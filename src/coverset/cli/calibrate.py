@@ -13,7 +13,7 @@ from coverset.core.scores import SCORES
 from coverset.report.answers import explain_witness
 
 if TYPE_CHECKING:
-    from coverset.workflows.calibrating import Fitted
+    from coverset.workflows.fitted import Fitted
 
 _SCORE_HELP = f"lac (the default), {o.others(SCORES, 'lac', 'custom')}, auto, or py:FILE.py:FUNCTION."
 _BY_HELP = f"A threshold for each: none, {o.others(WAYS)}, group, or a pair such as class,group."

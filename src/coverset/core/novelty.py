@@ -9,6 +9,7 @@ from coverset.core.rows import centred_logits
 
 _MOST_COMPARED = 500
 _MOST_DIRECTIONS = 128
+_SCREEN = 8
 _ROWS_AT_ONCE = 4096
 _TINY = 1e-6
 
@@ -57,7 +58,10 @@ def _beyond(
     flags = np.zeros(len(new), dtype=bool)
     for start in range(0, len(new), _ROWS_AT_ONCE):
         part = slice(start, start + _ROWS_AT_ONCE)
-        flags[part] = _squared_distances(placed(flat(new[part])), points).min(axis=1) > limit
+        rows = placed(flat(new[part]))
+        # Most images are near one of a few points, and need no more be compared.
+        far = np.flatnonzero(_squared_distances(rows, points[::_SCREEN]).min(axis=1) > limit)
+        flags[start + far] = _squared_distances(rows[far], points).min(axis=1) > limit
     return flags
 
 

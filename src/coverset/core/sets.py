@@ -229,10 +229,20 @@ class PredictionSets:
         decisions = None if self.accepted is None else np.where(self.accepted, "accept", "review")
         columns = (self.ids, self.guarantees, self.top, probabilities, self.unusual, decisions)
         cells = ([None] * len(self) if column is None else column.tolist() for column in columns)
-        for row, (kept, name, kind, top, *rest) in enumerate(zip(self, *cells, strict=True)):
-            yield Record(name, kept, len(kept), kind, self._note(row), shift, self.classes[top], *rest)
+        rows = zip(self, self._notes(), *cells, strict=True)
+        for kept, note, name, kind, top, probability, unusual, decision in rows:
+            yield Record(
+                name, kept, len(kept), kind, note, shift, self.classes[top], probability, unusual, decision
+            )
         for name, reason in self.skipped.items():
             yield Record(name, note=f"no set: {reason}", decision=None if decisions is None else "review")
+
+    def _notes(self) -> list[str]:
+        noted = self.learnt_from if self.nodata is None else self.learnt_from | (self.nodata != 0)
+        notes = [""] * len(self)
+        for row in {*np.flatnonzero(noted).tolist(), *self.unproved}:
+            notes[row] = self._note(row)
+        return notes
 
     def _note(self, row: int) -> str:
         notes = []

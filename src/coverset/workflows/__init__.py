@@ -4,13 +4,17 @@
 """
 
 from coverset.workflows.assessing import assess
-from coverset.workflows.calibrating import calibrate, certify, infer
+from coverset.workflows.calibrating import calibrate
+from coverset.workflows.certifying import certify
 from coverset.workflows.checking import compare, stress, sweep
 from coverset.workflows.demonstration import demo
+from coverset.workflows.evaluating import evaluate
+from coverset.workflows.inferring import infer
 from coverset.workflows.inspecting import inspect
 from coverset.workflows.labelling import update
+from coverset.workflows.monitoring import monitor
 from coverset.workflows.options import DataOptions, PredictOptions, TableOptions
-from coverset.workflows.predicting import evaluate, monitor, predict
+from coverset.workflows.predicting import predict
 from coverset.workflows.sampling import sample
 
 __all__ = [

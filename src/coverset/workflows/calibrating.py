@@ -1,17 +1,12 @@
-"""The calls behind `infer`, `calibrate` and `certify`: from a user's data to a saved file."""
+"""The call behind `calibrate`: from a user's data to a saved file."""
 
-import itertools
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
-import numpy as np
-
-from coverset.certified.amounts import Amount
-from coverset.certified.threat import Noise, Threat
+from coverset.certified.threat import Noise
 from coverset.core.calibration import Calibration
 from coverset.core.chance import at_chance, multilabel_at_chance
 from coverset.core.conform import as_outputs
@@ -22,108 +17,27 @@ from coverset.core.multilabel import MultiLabelCalibration, calibrate_multilabel
 from coverset.core.outputs import Outputs
 from coverset.core.paths import PathLike
 from coverset.core.scores import Score, ScoreFunction
-from coverset.data.sheets import SUFFIXES
 from coverset.data.sources import Source
 from coverset.execution import inference
-from coverset.execution.engines import Engine
 from coverset.models.network import Network
 from coverset.storage.archive import save
 from coverset.storage.destinations import Kind, check_destinations
 from coverset.storage.sample_sheet import as_drawn
-from coverset.workflows.inputs import as_path, files_of, holds_images, open_images, open_outputs
+from coverset.workflows.fitted import Fitted, chance_handler, understood
+from coverset.workflows.inputs import as_path, holds_images, open_images, open_outputs
 from coverset.workflows.networks import (
     ModelSettings,
     ModelSource,
-    engine_of,
-    network_files,
+    input_files,
     open_model,
     open_vae,
     own_function,
-    running,
 )
-from coverset.workflows.options import DataOptions, ImageOptions, check_known, given
-from coverset.workflows.predicting import journal_for
+from coverset.workflows.options import DataOptions, ImageOptions, PredictOptions, check_known, given
 from coverset.workflows.predictor import AnyCalibration, Predictor
 from coverset.workflows.recalibrating import drawn_sheet, recalibrated
 
 _DEFAULT_ALPHA = 0.1
-# The mean set size that is reported comes from at most this many outputs.
-_SIZE_SAMPLE_VALUES = 1 << 22
-
-
-class Inferred(NamedTuple):
-    """The result of `infer`, with the number of chunks that an earlier run had finished."""
-
-    outputs: Outputs
-    resumed_chunks: int
-
-
-@dataclass(frozen=True, kw_only=True)
-class Fitted:
-    """The result of `calibrate` or `certify`, with what was understood of the data.
-
-    Attributes:
-        images_read: those that had outputs. Some may have been left out or set aside for tuning.
-        accuracy: how often the top class is a true one, on the calibration images.
-        mean_size: of the sets on the calibration images.
-    """
-
-    calibration: AnyCalibration
-    images_read: int
-    accuracy: float
-    mean_size: float
-    skipped: dict[str, str]
-
-
-@explaining_imports()
-def infer(
-    images: Images,
-    *,
-    model: ModelSource,
-    output: PathLike,
-    model_settings: ModelSettings | None = None,
-    vae: ModelSource | None = None,
-    witness: str = "auto",
-    precision: str = "auto",
-    device: str | None = None,
-    engine: Engine | str | None = None,
-    **options: Unpack[DataOptions],
-) -> Inferred:
-    """Run a model over images and save its outputs. A job that was stopped resumes when it is run again.
-
-    Args:
-        images, engine: as for `cs.infer`.
-        model, vae, precision, device: as for `cs.load_model`, or a model that is loaded.
-        output: the file to write.
-        witness: "auto", "timm:NAME" or "none". It runs on up to 1,000 of the images, for `predict` to adapt by.
-        model_settings: the settings of `cs.load_model`, or a JSON file of them.
-        options: see `DataOptions`.
-
-    Returns:
-        The outputs.
-
-    Raises:
-        CoversetError: as `cs.infer` does; or `output` is an input, or a file of another kind.
-    """
-    check_known(options, DataOptions)
-    if Path(output).suffix.lower() in (*SUFFIXES, ".npy", ".npz"):
-        raise CoversetError(
-            f"infer writes coverset's own format, not {Path(output).suffix}. "
-            f"Use a name such as {Path(output).stem}.out."
-        )
-    engine = engine_of(engine)
-    source = open_images(images, options)
-    check_destinations(
-        [(output, Kind.OUTPUTS)], lambda: _inputs([images, source], model, model_settings, vae)
-    )
-    network = open_model(model, model_settings, precision, device, options)
-    autoencoder = open_vae(vae, network, precision, device)
-    with running(engine), journal_for(output) as journal:
-        outputs = inference.infer(
-            network, source, vae=autoencoder, witness=witness, journal=journal, engine=engine
-        )
-        save(outputs, output)
-    return Inferred(outputs, journal.resumed if journal else 0)
 
 
 @explaining_imports()
@@ -191,18 +105,14 @@ def calibrate(
         fixed = {"model_settings": model_settings, "precision": precision != "auto", "vae": vae}
         refuse_unused("with `from_=`", rehearse=rehearse or None, adapt_model=adapt_model, **own, **fixed)
         predictor = Predictor(from_, model=model, device=device)
-        return _understood(
-            *recalibrated(
-                predictor,
-                data,
-                output,
-                {**options, "labels": labels, "witness": witness},
-                alpha=alpha,
-                allow_empty=allow_empty or None,
-                max_error=max_error,
-                confidence=confidence,
-            )
-        )
+        reading: PredictOptions = {**options, "labels": labels, "witness": witness}
+        aims = {
+            "alpha": alpha,
+            "allow_empty": allow_empty or None,
+            "max_error": max_error,
+            "confidence": confidence,
+        }
+        return recalibrated(predictor, data, output, reading, **aims)
     if multilabel:
         unused: dict[str, object] = {
             "max_error": max_error,
@@ -235,7 +145,9 @@ def calibrate(
     files: list[object] = [data, labels]
 
     def check_output() -> None:
-        check_destinations([(output, Kind.CALIBRATION)], lambda: _inputs(files, model, model_settings, vae))
+        check_destinations(
+            [(output, Kind.CALIBRATION)], lambda: input_files(files, model, model_settings, vae)
+        )
 
     check_output()
     if model is None:
@@ -262,7 +174,7 @@ def calibrate(
         outputs = as_drawn(outputs, sheet) if sheet else outputs
 
     with naming(as_path(data) or ""):
-        calibration = _fit(outputs, recipe, multilabel, weighted, _on_chance(allow_chance))
+        calibration = _fit(outputs, recipe, multilabel, weighted, chance_handler(allow_chance))
     if rehearses and isinstance(calibration, Calibration):
         from coverset.shift import image_rehearsal
 
@@ -272,86 +184,7 @@ def calibrate(
         )
     if output is not None:
         save(calibration, output)
-    return _understood(calibration, outputs)
-
-
-@explaining_imports()
-def certify(
-    images: Images,
-    *,
-    model: ModelSource,
-    threat: Threat,
-    output: PathLike | None = None,
-    model_settings: ModelSettings | None = None,
-    sigma: Amount = None,
-    alpha: float = 0.1,
-    by: By | None = "auto",
-    method: str = "votes",
-    draws: int | None = None,
-    allow_empty: bool = False,
-    allow_chance: bool = False,
-    precision: str = "auto",
-    device: str | None = None,
-    engine: Engine | str | None = None,
-    seed: int | None = None,
-    **options: Unpack[DataOptions],
-) -> Fitted:
-    """Certify sets against a threat, and save the certificate.
-
-    Args:
-        images, threat, sigma, alpha, by, method, draws, allow_empty, engine, seed: as for `cs.certify`.
-        model, model_settings, precision, device, options: as for `infer`.
-        output, allow_chance: as for `calibrate`.
-
-    Returns:
-        The certificate, and what was understood.
-
-    Raises:
-        CoversetError: as `cs.certify` and `calibrate` do.
-    """
-    from coverset.certified import fitting
-
-    check_known(options, DataOptions)
-    engine = engine_of(engine)
-    source = open_images(images, options)
-    check_destinations([(output, Kind.CALIBRATION)], lambda: _inputs([images, source], model, model_settings))
-    network = open_model(model, model_settings, precision, device, options)
-    with running(engine):
-        certificate = fitting.certify(
-            network,
-            source,
-            threat,
-            alpha=alpha,
-            sigma=sigma,
-            by=by,
-            method=method,
-            draws=draws,
-            allow_empty=allow_empty,
-            seed=seed,
-            engine=engine,
-            on_chance=_on_chance(allow_chance),
-        )
-    if output is not None:
-        save(certificate, output)
-    return Fitted(
-        calibration=certificate,
-        images_read=len(source) - len(certificate.skipped),
-        accuracy=certificate.plain.accuracy,
-        mean_size=certificate.mean_size or 0.0,
-        skipped=certificate.skipped,
-    )
-
-
-def _inputs(data: list[object], *networks: object) -> Iterator[PathLike]:
-    return itertools.chain(network_files(*networks), *map(files_of, data))
-
-
-def _on_chance(allowed: bool) -> Callable[[str | None], None]:
-    def stop(message: str | None) -> None:
-        if message:
-            raise CoversetError(f"{message} To go on regardless, give `allow_chance=True`.")
-
-    return warn if allowed else stop
+    return understood(calibration, outputs)
 
 
 def _saved_outputs(data: Any, labels: Labels | PathLike | None, options: DataOptions, seed: int) -> Outputs:
@@ -400,26 +233,3 @@ def _fit(
     on_chance(at_chance(calibration))
     warn(calibration.shortfall)
     return calibration
-
-
-def _understood(calibration: Calibration | MultiLabelCalibration, outputs: Outputs) -> Fitted:
-    if isinstance(calibration, Calibration) and calibration.learner:
-        # It has learnt these images' labels, so they are judged by their leave-one-out logits.
-        groups = calibration.partition.groups
-        own = None if groups is None else groups[calibration.cells[calibration.sample_rows]]
-        signals = calibration.signals.rows(calibration.sample_rows)
-        some = Outputs(calibration.sample, groups=own, signals=signals, learnt_by=calibration.learner.key)
-    else:
-        some = outputs[:: 1 + outputs.logits.size // _SIZE_SAMPLE_VALUES]
-    sets = calibration.predict(some)
-    if isinstance(calibration, Calibration):
-        accuracy = calibration.accuracy
-    else:
-        accuracy = float(some.true_classes()[np.arange(len(some)), sets.top].mean())
-    return Fitted(
-        calibration=calibration,
-        images_read=len(outputs),
-        accuracy=accuracy,
-        mean_size=float(sets.sizes.mean()),
-        skipped=outputs.skipped,
-    )

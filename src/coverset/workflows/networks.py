@@ -1,5 +1,6 @@
 """From what a user names to the model, the VAE, the score and the engine of a job."""
 
+import itertools
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -10,10 +11,12 @@ from coverset.core.errors import CoversetError, check_choice, refuse_unused
 from coverset.core.paths import PathLike, existing_file
 from coverset.core.scores import ScoreFunction
 from coverset.execution.engines import Engine
+from coverset.execution.journal import Journal
 from coverset.execution.ray_data import Ray
 from coverset.models.loading import load_model, load_vae, model_files
 from coverset.models.network import Network, check_model
 from coverset.models.plugins import import_named
+from coverset.workflows.inputs import files_of
 from coverset.workflows.options import ImageOptions
 
 ModelSource = Network | PathLike
@@ -93,3 +96,12 @@ def engine_of(engine: Engine | str | None) -> Engine | None:
 def running(engine: Engine | None) -> AbstractContextManager[object]:
     """Keep an engine up for all the passes of a job."""
     return engine if isinstance(engine, AbstractContextManager) else nullcontext()
+
+
+def input_files(data: list[object], *networks: object) -> Iterator[PathLike]:
+    return itertools.chain(network_files(*networks), *map(files_of, data))
+
+
+def journal_for(output: PathLike | None) -> AbstractContextManager[Journal | None]:
+    """Progress is kept beside the output until that is written."""
+    return Journal(f"{output}.progress") if output else nullcontext()

@@ -1,8 +1,7 @@
-"""The calls behind `predict`, `evaluate` and `monitor`: a `Predictor`, and the files of its results."""
+"""The call behind `predict`: a `Predictor`, and the files of its results."""
 
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
@@ -10,11 +9,9 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from coverset.certified.certificate import Certificate
-from coverset.core import metrics
 from coverset.core.calibrated import Calibrated
 from coverset.core.calibration import Calibration
-from coverset.core.errors import CoversetError, check_positive, refuse_unused
-from coverset.core.exclusions import calibration_rows
+from coverset.core.errors import CoversetError, refuse_unused
 from coverset.core.given import Images, ModelOutputs
 from coverset.core.guarantee import Guarantee
 from coverset.core.p_values import PValues
@@ -24,13 +21,11 @@ from coverset.core.sets import PredictionSets
 from coverset.core.shift_result import Shift
 from coverset.data.sources import Source
 from coverset.execution.engines import Engine
-from coverset.execution.journal import Journal
-from coverset.online.monitor import Monitor, MonitorStatus
 from coverset.storage.destinations import Kind, check_destinations
 from coverset.storage.sets import write_p_values, write_sets
 from coverset.workflows.inputs import BareOutputs, OpenedData, PixelRaster, as_path, files_of
-from coverset.workflows.networks import ModelSource, engine_of, running
-from coverset.workflows.options import DataOptions, PredictOptions
+from coverset.workflows.networks import ModelSource, engine_of, journal_for, running
+from coverset.workflows.options import PredictOptions
 from coverset.workflows.predictor import AnyCalibration, Predictor
 
 
@@ -48,21 +43,6 @@ class Prediction:
     skipped: dict[str, str] = field(default_factory=dict)
     output: Path | None = None
     preview: Path | None = None
-
-
-class Evaluated(NamedTuple):
-    """The result of `evaluate`: the figures, the sets that they are of, and each gate that they failed."""
-
-    evaluation: metrics.Evaluation
-    sets: PredictionSets
-    failures: list[str]
-
-
-class Monitored(NamedTuple):
-    """The result of `monitor`, with the images that could not be used."""
-
-    status: MonitorStatus
-    skipped: dict[str, str]
 
 
 class _Files(NamedTuple):
@@ -145,17 +125,18 @@ def predict(
         _Files(
             _for_alpha(output, each, alphas),
             _for_alpha(report, each, alphas),
-            _made_from(calibration, data, command),
+            sources_named(calibration, data, command),
         )
         for each in alphas or [0]
     ]
     opened = predictor.open(data, options, as_map=files[0].is_map)
-    _refuse_unused_networks(opened, model=model, vae=vae, device=device, engine=engine)
+    refuse_unused_networks(opened, model=model, vae=vae, device=device, engine=engine)
     if p_values:
         _check_has_p_values(predictor.calibration, opened)
     results = itertools.chain.from_iterable(each.destinations() for each in files)
     check_destinations(
-        [*results, (p_values, Kind.P_VALUES), (stream, Kind.STATE)], lambda: _inputs(predictor, data, opened)
+        [*results, (p_values, Kind.P_VALUES), (stream, Kind.STATE)],
+        lambda: files_read(predictor, data, opened),
     )
 
     if isinstance(opened, PixelRaster) and files[0].is_map:
@@ -170,109 +151,6 @@ def predict(
     if p_values:
         write_p_values(p_values_of(found), found[0].ids, p_values)
     return [_finish(sets, predictor, opened, own) for sets, own in zip(found, files, strict=True)]
-
-
-def evaluate(
-    calibration: AnyCalibration | PathLike,
-    data: Images | ModelOutputs,
-    *,
-    alpha: float | None = None,
-    fail_under: float | None = None,
-    max_size: float | None = None,
-    max_error: float | None = None,
-    confidence: float | None = None,
-    report: PathLike | None = None,
-    command: str | None = None,
-    model: ModelSource | None = None,
-    vae: ModelSource | None = None,
-    score: ScoreFunction | str | None = None,
-    device: str | None = None,
-    **options: Unpack[PredictOptions],
-) -> Evaluated:
-    """Score the sets that `predict` would give, on labelled data.
-
-    Args:
-        fail_under, max_size: gates on the coverage and on the mean set size. The others are as for `predict`.
-
-    Returns:
-        The figures, the sets, and a sentence for each gate that failed.
-
-    Raises:
-        CoversetError: the data has no labels, or is the very data that was calibrated on.
-    """
-    if fail_under is not None and not 0 < fail_under <= 1:
-        raise CoversetError(f"`fail_under=` is a coverage from 0 to 1, such as 0.88, not {fail_under}.")
-    if max_size is not None:
-        check_positive("`max_size=`", max_size)
-    predictor = Predictor(
-        calibration,
-        model=model,
-        vae=vae,
-        score=score,
-        device=device,
-        max_error=max_error,
-        confidence=confidence,
-    )
-    opened = predictor.open(data, options)
-    _refuse_unused_networks(opened, model=model, vae=vae, device=device)
-    check_destinations([(report, Kind.REPORT)], lambda: _inputs(predictor, data, opened))
-    predictor.check_labelled(opened)
-    (sets,) = predictor.sets_of(opened, [] if alpha is None else [alpha], options)
-    if sets.labels is None:
-        raise CoversetError((sets.outputs and sets.outputs.why_unlabelled) or "These images have no labels.")
-    if len(sets) and calibration_rows(sets).all():
-        raise CoversetError(
-            "These are the images that it was calibrated on, which it covers by construction. Evaluate on others."
-        )
-    evaluation = metrics.evaluate(sets)
-    if report:
-        _write_report(sets, predictor, opened, report, _made_from(calibration, data, command))
-    failures = []
-    if fail_under is not None and evaluation.coverage < fail_under:
-        failures.append(f"The coverage, {evaluation.coverage:.4f}, is under {fail_under:g}.")
-    if max_size is not None and evaluation.mean_size > max_size:
-        failures.append(f"The mean size, {evaluation.mean_size:.3f}, is over {max_size:g}.")
-    return Evaluated(evaluation, sets, failures)
-
-
-def monitor(
-    calibration: AnyCalibration | PathLike,
-    data: Images | ModelOutputs,
-    *,
-    state: PathLike,
-    false_alarm_rate: float | None = None,
-    seed: int | None = None,
-    model: ModelSource | None = None,
-    vae: ModelSource | None = None,
-    device: str | None = None,
-    **options: Unpack[DataOptions],
-) -> Monitored:
-    """Show a batch of unlabelled data to the `Monitor` whose evidence is in the file `state`.
-
-    Args:
-        state, false_alarm_rate, seed: as for `Monitor`.
-        calibration, data, model, vae, device, options: as for `predict`.
-
-    Returns:
-        The monitor's status, and the images that were skipped.
-
-    Raises:
-        CoversetError: the state file is damaged, or follows another calibration.
-    """
-    predictor = Predictor(calibration, model=model, vae=vae, device=device)
-    opened = predictor.open(data, {**options})
-    _refuse_unused_networks(opened, model=model, vae=vae, device=device)
-    check_destinations([(state, Kind.STATE)], list)
-    watcher = Monitor(predictor.calibration, state, false_alarm_rate=false_alarm_rate, seed=seed)
-    outputs = predictor.outputs_of(opened, {**options})
-    return Monitored(
-        watcher.observe(outputs, look=predictor.witness_of(opened, outputs, {})), outputs.skipped
-    )
-
-
-def journal_for(output: PathLike | None) -> AbstractContextManager[Journal | None]:
-    """Progress is kept beside the output until that is written."""
-    return Journal(f"{output}.progress") if output else nullcontext()
 
 
 def p_values_of(results: Sequence[PredictionSets]) -> PValues:
@@ -290,7 +168,7 @@ def p_values_of(results: Sequence[PredictionSets]) -> PValues:
     return found
 
 
-def _made_from(calibration: object, data: object, command: str | None) -> dict[str, object]:
+def sources_named(calibration: object, data: object, command: str | None) -> dict[str, object]:
     return {"calibration": as_path(calibration), "data": as_path(data), "command": command}
 
 
@@ -300,7 +178,7 @@ def _for_alpha(path: PathLike | None, alpha: float, alphas: Sequence[float]) -> 
     return Path(path) if len(alphas) < 2 else Path(path).with_stem(f"{Path(path).stem}-{alpha:g}")
 
 
-def _refuse_unused_networks(opened: OpenedData, **options: object) -> None:
+def refuse_unused_networks(opened: OpenedData, **options: object) -> None:
     if not isinstance(opened, Source):
         refuse_unused("on saved outputs", **options)
 
@@ -311,7 +189,7 @@ def _check_has_p_values(calibration: AnyCalibration, opened: OpenedData) -> None
     calibration.check_has_p_values()
 
 
-def _inputs(predictor: Predictor, data: object, opened: OpenedData) -> Iterator[PathLike]:
+def files_read(predictor: Predictor, data: object, opened: OpenedData) -> Iterator[PathLike]:
     return itertools.chain(predictor.files(), files_of(data), files_of(opened))
 
 
@@ -339,7 +217,7 @@ def _with_own_ids(sets: PredictionSets, source: Source) -> PredictionSets:
 def _finish(sets: PredictionSets, predictor: Predictor, opened: OpenedData, files: _Files) -> Prediction:
     _write_preview(files)
     if files.report:
-        _write_report(sets, predictor, opened, files.report, files.made_from)
+        report_on(sets, predictor, opened, files.report, files.made_from)
     return Prediction(
         count=len(sets),
         mean_size=float(sets.sizes.mean()) if len(sets) else 0.0,
@@ -384,7 +262,7 @@ def _write_preview(files: _Files) -> None:
         save_figure(map_preview(files.output), files.preview)
 
 
-def _write_report(
+def report_on(
     sets: PredictionSets,
     predictor: Predictor,
     opened: OpenedData,

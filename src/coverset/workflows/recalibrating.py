@@ -5,7 +5,6 @@ from typing import Any
 from coverset.core.calibration import Calibration
 from coverset.core.errors import CoversetError, naming
 from coverset.core.given import Images, ModelOutputs
-from coverset.core.outputs import Outputs
 from coverset.core.paths import PathLike
 from coverset.core.tables import roles
 from coverset.core.tables.columns import Table
@@ -16,6 +15,7 @@ from coverset.shift.recalibration import recalibrate
 from coverset.storage.archive import save
 from coverset.storage.destinations import Kind, check_destinations
 from coverset.storage.sample_sheet import as_drawn, check_filled_in
+from coverset.workflows.fitted import Fitted, understood
 from coverset.workflows.inputs import as_path, files_of, of_pixels
 from coverset.workflows.options import DataOptions, PredictOptions
 from coverset.workflows.predictor import Predictor
@@ -40,8 +40,8 @@ def recalibrated(
     output: PathLike | None,
     options: PredictOptions,
     **aims: Any,
-) -> tuple[Calibration, Outputs]:
-    """The new calibration, saved, and the outputs that it was made from. `aims` are those of `cs.recalibrate`."""
+) -> Fitted:
+    """Recalibrate the predictor's calibration on `data`, and save that. `aims` are those of `cs.recalibrate`."""
     old = predictor.calibration
     if not isinstance(old, Calibration):
         raise CoversetError("`from_=` needs a calibration with one label an image, and not a certificate.")
@@ -58,4 +58,4 @@ def recalibrated(
         calibration = recalibrate(old, as_drawn(outputs, sheet) if sheet else outputs, **aims)
     if output is not None:
         save(calibration, output)
-    return calibration, outputs
+    return understood(calibration, outputs)
