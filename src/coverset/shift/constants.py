@@ -1,4 +1,4 @@
-"""Every constant of the default adapter that was tuned, on the design part of benchmarks/shift.py."""
+"""The default adapter's tuned constants. Judge a change on the design part of benchmarks/shift.py."""
 
 # Diagnose: below the first displacement, the move of a batch's mean is put down to a new class mix. Above the
 # second, it is put down to damage.
@@ -17,7 +17,7 @@ UNSURE_SHARE = 0.2
 # Forecast: an opinion is flattened by the share of its confidence that is left, to a power. That is lower with
 # many classes, where flattening moves more probability. Between these counts of classes it is interpolated.
 CLASS_COUNTS = (10, 1000)
-CONFIDENCE_POWERS = (1.75, 0.2)
+CONFIDENCE_POWERS = (1.75, 0.35)
 # Beside a witness, the model's opinion is flattened by the share of their agreement that is left, to this power.
 AGREEMENT_POWER = 2.0
 # The two err together less often under a shift than on the calibration images, so their sum counts for more.
