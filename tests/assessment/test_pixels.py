@@ -42,6 +42,11 @@ def write(path, values, names=(), **place):
     return path
 
 
+def true_names(x, y):
+    rows, columns = np.array(rasterio.transform.rowcol(UTM["transform"], x, y), dtype=int)
+    return np.array(NAMES, dtype=object)[TRUTH[rows, columns]]
+
+
 @pytest.fixture
 def mapped(cli):
     write("p.tif", PROBABILITIES.astype(np.float32), NAMES)
@@ -55,8 +60,7 @@ def test_a_map_is_sampled_labelled_and_assessed(cli, mapped):
     cli("sample", "map.tif", "-n", "400", "--stratify", "--seed", "0", "-o", "points.csv")
     sheet = pd.read_csv("points.csv")
     assert not set(NAMES) & set(sheet.astype(str).to_numpy().ravel())
-    rows, columns = rasterio.transform.rowcol(UTM["transform"], sheet.x, sheet.y)
-    sheet["label"] = np.array(NAMES)[TRUTH[rows, columns]]
+    sheet["label"] = true_names(sheet.x, sheet.y)
     sheet.to_csv("points.csv", index=False)
     found = json.loads(
         cli("assess", "map.tif", "--labels", "points.csv", "--json", "--report", "areas.html").out
@@ -145,7 +149,7 @@ def test_points_go_through_a_gis_in_any_crs(cli, mapped):
     layout, _, shapes, fields = pyogrio.raw.read("points.gpkg")
     assert list(layout["fields"]) == ["id", "label", "coverset_draw"] and layout["crs"] == UTM["crs"]
     x, y = shapely.get_coordinates(shapely.from_wkb(shapes)).T
-    fields[1] = np.array(NAMES, dtype=object)[TRUTH[*rasterio.transform.rowcol(UTM["transform"], x, y)]]
+    fields[1] = true_names(x, y)
     degrees = shapely.points(np.transpose(rasterio.warp.transform(UTM["crs"], "EPSG:4326", x, y)))
 
     def saved(name, geometries, crs, count=3):

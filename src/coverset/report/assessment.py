@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_CLASSES = 25
+_LONGEST_NAME = 22
 _DESIGNS = {
     "simple": "The labels are a simple random sample.",
     "stratified": "The labels are a random sample of each predicted class.",
@@ -83,7 +84,7 @@ def _draw_shares(result: Assessment, names: list[str], ax: "Axes") -> None:
     ax.errorbar(value, places, xerr=[value - low, high - value], fmt="o", color=BLUE, label="true")
     counted = [100 * result.predicted_shares[name] for name in names]
     ax.plot(counted, places, "x", color=VERMILION, label="as predicted", zorder=3)
-    ax.set_yticks(places, [literal(name) for name in names])
+    ax.set_yticks(places, [literal(name, _LONGEST_NAME) for name in names])
     ax.set(xlabel="% of the whole", xlim=(0, None), ylim=(len(names) - 0.5, -0.5))
     ax.spines[["top", "right"]].set_visible(False)
     ax.legend(frameon=False, loc="lower right")
