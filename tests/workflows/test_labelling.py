@@ -172,3 +172,9 @@ def test_rows_gates_and_the_report(cli):
     )
     assert "is under 0.99" in cli("evaluate", "a.cal", "new.out", "--fail-under", "0.99", status=5).err
     assert "is over 1" in cli("evaluate", "a.cal", "new.out", "--max-size", "1", "--json", status=5).err
+
+
+def test_a_multilabel_calibration_takes_one_label_an_image():
+    outputs = world(300, 0)
+    fitted = cs.workflows.calibrate(outputs, multilabel=True)
+    assert fitted.accuracy == np.mean(outputs.logits.argmax(axis=1) == outputs.labels)

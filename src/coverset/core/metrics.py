@@ -162,7 +162,7 @@ def evaluate(
     sizes = all_sizes[rows]
     members = sets.groups if groups is None else as_names(by_id(groups, sets.given_ids), n, "groups")
     size_bins = np.digitize(sizes, list(_SIZE_BINS.values())) - 1
-    right = (sets.top == truth if truth.ndim == 1 else truth[np.arange(n), sets.top])[rows]
+    right = sets.top_is_right(truth)[rows]
     accepted = _chosen(sets.accepted, rows)
     return Evaluation(
         images=len(rows),

@@ -222,6 +222,10 @@ class PredictionSets:
             raise CoversetError("Labels are needed: give each image's true class.")
         return truth
 
+    def top_is_right(self, truth: np.ndarray) -> np.ndarray:
+        """Whether each top class (n,) is true. `truth` is indices (n,), or a mask (n, classes)."""
+        return self.top == truth if truth.ndim == 1 else truth[np.arange(len(self)), self.top]
+
     def records(self) -> Iterator[Record]:
         """A row for each image, and then for each skipped one."""
         shift = str(self.shift)

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
 from coverset.core.calibration import Calibration
 from coverset.core.errors import CoversetError, warn
 from coverset.core.multilabel import MultiLabelCalibration
@@ -53,7 +51,7 @@ def understood(calibration: Calibration | MultiLabelCalibration, outputs: Output
     if isinstance(calibration, Calibration):
         accuracy = calibration.accuracy
     else:
-        accuracy = float(some.true_classes()[np.arange(len(some)), sets.top].mean())
+        accuracy = float(sets.top_is_right(some.true_classes()).mean())
     return Fitted(
         calibration=calibration,
         images_read=len(outputs),
