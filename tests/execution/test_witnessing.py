@@ -3,9 +3,9 @@ import logging
 
 import numpy as np
 import pytest
-from helpers import COLOURS, tiles
+from helpers import tiles
 from image_files import write_folder
-from small_models import BandMeans, nearest_colour, tiny_witness
+from small_models import BandMeans, tile_model, tiny_witness
 
 import coverset as cs
 from coverset.execution import witnessing
@@ -26,15 +26,11 @@ def seen(monkeypatch):
     return counts
 
 
-def colour_model():
-    return cs.Model(nearest_colour(), classes=list(COLOURS), bands="rgb")
-
-
 def test_it_runs_on_a_bounded_sample_and_only_once_a_shift_is_found(seen):
     images, labels = tiles(1200, side=8)
-    calibration = cs.workflows.calibrate(images, labels=labels, model=colour_model()).calibration
+    calibration = cs.workflows.calibrate(images, labels=labels, model=tile_model()).calibration
     assert sum(seen) == 1000 and calibration.rehearsal is None
-    predictor = cs.Predictor(calibration, model=colour_model())
+    predictor = cs.Predictor(calibration, model=tile_model())
     new, _ = tiles(1200, seed=1, side=8)
     seen.clear()
     assert not predictor.predict(new).shift.found and predictor.predict(new // 2, witness="none").shift.found
@@ -60,9 +56,10 @@ def test_saved_outputs_give_the_sets_of_their_images(cli, tmp_path):
     assert "The images are darker, and accuracy has probably fallen from" in told
 
 
-def test_it_sees_the_visible_bands_by_name():
+@pytest.mark.parametrize("bands", [["blue", "green", "red", "nir"], ["B02", "B03", "B04", "B08"]])
+def test_it_sees_the_visible_bands_by_name(bands):
     images = np.random.default_rng(0).uniform(0, 3000, (5, 4, 8, 8)).astype(np.float32)
-    model = cs.Model(BandMeans(), bands=["blue", "green", "red", "nir"])
+    model = cs.Model(BandMeans(), bands=bands)
     view = cs.infer(model, images, witness="auto").witness
     assert view.bands == (2, 1, 0)
     assert view.embedding[3] == pytest.approx(as_photo(images[3], (2, 1, 0)).ravel() / 255, abs=1e-3)
@@ -85,14 +82,14 @@ def test_without_its_weights_the_job_goes_on_and_says_so(monkeypatch, caplog, tm
     monkeypatch.setattr(timm_models, "hf_hub_download", offline)
     images, labels = tiles(150)
     with caplog.at_level(logging.WARNING), pytest.warns(cs.CoversetWarning, match="without a witness"):
-        cs.workflows.calibrate(images, labels=labels, model=colour_model(), output=tmp_path / "a.cal")
+        cs.workflows.calibrate(images, labels=labels, model=tile_model(), output=tmp_path / "a.cal")
     assert "Downloading timm/vit_small_patch14_dinov2" in caplog.text
     assert "could not be loaded" in cs.workflows.inspect(tmp_path / "a.cal")["witness"]
-    sets = cs.Predictor(tmp_path / "a.cal", model=colour_model()).predict(images // 2)
+    sets = cs.Predictor(tmp_path / "a.cal", model=tile_model()).predict(images // 2)
     assert sets.adapted and "with no witness" in str(sets.shift)
 
 
 @pytest.mark.parametrize("name", ["dinov2", "timm:no_such_model", "timm:hf-hub:someone/model"])
 def test_an_unknown_witness_is_refused(name):
     with pytest.raises(cs.CoversetError, match="timm"):
-        cs.infer(colour_model(), tiles(3)[0], witness=name)
+        cs.infer(tile_model(), tiles(3)[0], witness=name)

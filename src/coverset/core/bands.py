@@ -50,6 +50,19 @@ def find_band(name: str, names: Sequence[str]) -> int | None:
     return folded.index(key) if key in folded else None
 
 
+def true_colours(names: Sequence[str]) -> tuple[int, ...] | None:
+    """The positions of the bands that show red, green and blue, if their names tell.
+
+    >>> true_colours(["B02", "B03", "B04", "B08"]), true_colours(["VV", "VH"])
+    ((2, 1, 0), None)
+    """
+    for colours in (RGB, _USUAL_COLOURS):
+        places = tuple(place for colour in colours if (place := find_band(colour, names)) is not None)
+        if len(places) == len(RGB):
+            return places
+    return None
+
+
 @lru_cache(maxsize=256)
 def match_bands(
     wanted: tuple[str, ...], own: tuple[str, ...], loosely: bool = False

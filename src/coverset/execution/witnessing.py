@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from coverset.core.bands import RGB, find_band
+from coverset.core.bands import true_colours
 from coverset.core.errors import CoversetError, warn
 from coverset.core.outputs import Outputs
 from coverset.core.witness_view import DEFAULT_WITNESS, WitnessView
@@ -103,9 +103,7 @@ def visible_bands(names: Sequence[str] | None, count: int) -> tuple[int, ...]:
     >>> visible_bands(["blue", "green", "red", "nir"], 4), visible_bands(None, 5), visible_bands(["VV"], 1)
     ((2, 1, 0), (0, 2, 4), (0, 0, 0))
     """
-    found = [find_band(colour, names or ()) for colour in RGB]
-    places = tuple(place for place in found if place is not None)
-    return places if len(places) == len(RGB) else (0, count // 2, count - 1)
+    return true_colours(names or ()) or (0, count // 2, count - 1)
 
 
 def _embedded(

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from coverset.core.bands import RGB, find_band
+from coverset.core.bands import true_colours
 from coverset.core.errors import CoversetError
 from coverset.data.pictures import Picture, UnreadableError, Wanted
 from coverset.data.sources import Source
 
 _SIDE = 160
-_TRUE_COLOURS = (RGB, ("B04", "B03", "B02"))
 
 
 def thumbnail(source: Source, index: int, count: int | None, names: Sequence[str] | None) -> bytes | None:
@@ -37,11 +36,7 @@ def thumbnail(source: Source, index: int, count: int | None, names: Sequence[str
 def _colour_bands(count: int, namings: list[Sequence[str] | None]) -> list[int]:
     """The bands to show as red, green and blue, by the first naming that fits."""
     names = next((naming for naming in namings if naming and len(naming) == count), ())
-    for colours in _TRUE_COLOURS:
-        places = [place for colour in colours if (place := find_band(colour, names)) is not None]
-        if len(places) == 3:
-            return places
-    return [0, 1, 2] if count > 2 else [0, 0, 0]
+    return list(true_colours(names) or ((0, 1, 2) if count > 2 else (0, 0, 0)))
 
 
 def _as_bytes(picture: Picture, bands: list[int]) -> np.ndarray:
