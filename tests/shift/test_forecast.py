@@ -42,7 +42,6 @@ def test_the_view_of_another_witness_is_not_used(change):
 
 def test_a_view_follows_its_images_through_a_split_and_a_file(tmp_path):
     outputs = witnessed(1600, 0)
-    outputs = replace(outputs, witness=outputs.witness.of_images(np.arange(0, 1600)))
     some = np.arange(0, 1600, 2)
     half_seen = replace(outputs.witness, rows=some, embedding=outputs.witness.embedding[some])
     shuffled = replace(outputs, witness=half_seen)[np.random.default_rng(0).permutation(1600)[:900]]

@@ -123,7 +123,7 @@ def print_fitted(result: "Fitted", headline: str, json: bool) -> None:
         print_json(cs.workflows.inspect(calibration) | figures)
     else:
         plain = calibration.plain if isinstance(calibration, cs.Certificate) else calibration
-        plain = plain.learner.plain if isinstance(plain, cs.Calibration) and plain.learner else plain
+        plain = plain.unlearnt if isinstance(plain, cs.Calibration) else plain
         say(
             headline,
             f"{len(calibration.classes)} classes: {listing(calibration.classes, 12)}.",

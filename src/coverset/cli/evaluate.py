@@ -8,7 +8,7 @@ from coverset.cli import parsing
 from coverset.cli.predict import figures_of
 from coverset.cli.printing import exit_if_failed, note, print_json, print_table, say
 from coverset.core.verdict import CoverageVerdict
-from coverset.report.answers import explain, explain_review
+from coverset.report.answers import explain, explain_measured_review
 
 GATE_FAILED = 5
 _MOST_ROWS = 25
@@ -81,9 +81,7 @@ def run(
     else:
         _print_figures(result)
         say(*explain(sets.guarantee, sets.shift, sets, adapt_model))
-        say(*explain_review(sets.calibration, sets.shift, sets.accepted))
-        if result.accepted_error is not None:
-            say(f"Of the accepted answers, {result.accepted_error:.1%} were wrong.")
+        say(*explain_measured_review(sets, result))
         if result.verdict is CoverageVerdict.BELOW and sets.guarantee.kind != "estimated":
             say("These images probably break that assumption. Calibrate on images like them.")
         _print_tables(result)

@@ -104,6 +104,11 @@ class Calibration:
         return float(right.mean())
 
     @property
+    def unlearnt(self) -> "Calibration":
+        """The calibration of the model's own outputs: this one, unless `recalibrate` made it."""
+        return self.learner.plain if self.learner else self
+
+    @property
     def hits(self) -> tuple[np.ndarray | slice, np.ndarray]:
         """Some or all of the calibration images, and whether the top class of their sets is right."""
         if self.learner:

@@ -36,6 +36,28 @@ def with_intercept(features: np.ndarray) -> np.ndarray:
     return np.column_stack([features, np.ones(len(features), dtype=features.dtype)])
 
 
+class Ridge(NamedTuple):
+    """Ridge regression in its dual form, which suits fewer images than features.
+
+    Attributes:
+        inverse: (n, n), of the penalised kernel.
+        dual: (n, targets), each image's coefficients.
+    """
+
+    inverse: np.ndarray
+    dual: np.ndarray
+
+    @classmethod
+    def fitted(cls, features: np.ndarray, targets: np.ndarray, penalty: float) -> "Ridge":
+        inverse = np.linalg.inv(features @ features.T + penalty * np.eye(len(features), dtype=features.dtype))
+        return cls(inverse, inverse @ targets)
+
+    @property
+    def left_out_errors(self) -> np.ndarray:
+        """Each image's targets, less what a fit without that image predicts."""
+        return self.dual / np.diag(self.inverse)[:, None]
+
+
 class Evidence(NamedTuple):
     """What is known of some images: centred logits, and the embeddings that are in use."""
 
@@ -95,12 +117,11 @@ class Refit:
         residuals[images, labels] += 1
         self._features = start.features
         self._labels = labels
-        self._inverse = np.linalg.inv(start.features @ start.features.T + RIDGE * np.eye(len(labels)))
-        self._dual = self._inverse @ residuals
+        ridge = Ridge.fitted(start.features, residuals, RIDGE)
+        self._inverse, self._dual = ridge
         self._own_dual = self._dual[images, labels]
         self._own_target = 1 + start.offsets[images, labels]
-        left_out_error = self._dual / np.diag(self._inverse)[:, None]
-        self.left_out = start.probabilities + residuals - left_out_error + start.offsets
+        self.left_out = start.probabilities + residuals - ridge.left_out_errors + start.offsets
 
     def outputs_and_ranks(self, new: Start, compared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The outputs (n, classes), and for each trial label how many labelled images then score better.
@@ -163,7 +184,7 @@ class Learner:
     def learnt(self, new: Outputs, calibration: "Calibration") -> Outputs:
         """`new`, which `plain` has accepted, with learnt logits. The model's own top class stays in the signals."""
         cells = calibration.partition.rows_of(new.groups, len(new))
-        embedded = _alike(new.signals.embedding, self.labelled.signals.embedding)
+        embedded = new.signals.comparable("embedding", self.labelled.signals)
         witnessed = np.zeros(len(new), dtype=bool)
         if new.witness and self.labelled.witness and new.witness.is_like(self.labelled.witness):
             witnessed[new.witness.rows] = True
@@ -188,10 +209,6 @@ class Learner:
             outputs.signals["embedding"][rows] if embedded else None,
             view.embedding[np.searchsorted(view.rows, rows)] if view and witnessed else None,
         )
-
-
-def _alike(first: np.ndarray | None, second: np.ndarray | None) -> bool:
-    return first is not None and second is not None and first.shape[1:] == second.shape[1:]
 
 
 def _at_ranks(

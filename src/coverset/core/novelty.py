@@ -23,7 +23,7 @@ def unusual_rows(calibration: Calibrated, new: Outputs) -> np.ndarray | None:
     old = calibration.signals
     flags = []
     for name in ("embedding", "bands"):
-        if name in old and name in new.signals and old[name].shape[1:] == new.signals[name].shape[1:]:
+        if old.comparable(name, new.signals):
             flags.append(_beyond(old[name], new.signals[name], standardise=name == "bands"))
     if isinstance(calibration, Calibration) and (old.embedding is None or new.signals.embedding is None):
         flags.append(_beyond(calibration.sample, new.logits, kind=calibration.kind))

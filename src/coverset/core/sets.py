@@ -137,11 +137,9 @@ class PredictionSets:
         if self.outputs.learnt_by is None:
             return np.exp(-own["top_neg_log_prob"])
         learnt = top_signals(self.outputs.logits, "logits")
-        of_model = (
-            self.top != learnt["top"]
-            if self.accepted is None
-            else self.accepted | (self.top != learnt["top"])
-        )
+        of_model = self.top != learnt["top"]
+        if self.accepted is not None:
+            of_model |= self.accepted
         return np.exp(-np.where(of_model, own["top_neg_log_prob"], learnt["top_neg_log_prob"]))
 
     @cached_property

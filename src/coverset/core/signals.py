@@ -50,6 +50,10 @@ class Signals(Mapping[str, np.ndarray]):
     def rows(self, chosen: np.ndarray | slice | list[int]) -> "Signals":
         return self.map(lambda array: array[chosen])
 
+    def comparable(self, name: str, other: "Signals") -> bool:
+        """Whether both have this signal, in the same shape for each image."""
+        return name in self and name in other and self[name].shape[1:] == other[name].shape[1:]
+
     def __or__(self, more: Mapping[str, np.ndarray]) -> "Signals":
         return Signals.of({**self, **more})
 

@@ -118,6 +118,14 @@ def explain_review(
     ]
 
 
+def explain_measured_review(sets: PredictionSets, found: Evaluation | None) -> list[str]:
+    """`explain_review`, and what the labels say of it, if there are any."""
+    lines = explain_review(sets.calibration, sets.shift, sets.accepted)
+    if found and found.accepted_error is not None:
+        lines.append(f"Of the accepted answers, {found.accepted_error:.1%} were wrong.")
+    return lines
+
+
 def explain_recent(shift: Shift | None) -> list[str]:
     """What a monitor's recent images show."""
     if shift is None:

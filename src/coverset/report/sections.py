@@ -10,7 +10,7 @@ from coverset.core.errors import listing, rounded
 from coverset.core.metrics import Evaluation, Summary
 from coverset.core.sets import PredictionSets
 from coverset.report import plot
-from coverset.report.answers import explain_review, explain_shift
+from coverset.report.answers import explain_measured_review, explain_shift
 from coverset.report.changes import band_changes
 from coverset.report.maps import Layers, draw_layer
 from coverset.report.page import Card, Chart, Section, Table
@@ -78,9 +78,7 @@ def sizes(values: np.ndarray, found: Evaluation | None = None, when: str = "") -
 
 
 def review(sets: PredictionSets, found: Evaluation | None) -> list[Section]:
-    text = explain_review(sets.calibration, sets.shift, sets.accepted)
-    if found and found.accepted_error is not None:
-        text.append(f"Of the accepted answers, {found.accepted_error:.1%} were wrong.")
+    text = explain_measured_review(sets, found)
     if sets.unusual is not None and sets.unusual.any():
         text.append(
             f"{sets.unusual.sum():,} images are unlike any calibration image: {listing(sets.ids[sets.unusual])}."

@@ -16,7 +16,6 @@ from coverset.core.shift_result import Shift, Verdict
 from coverset.core.witness_view import WitnessView
 from coverset.shift import constants
 from coverset.shift.detection import shift_of, stratum_ratios
-from coverset.shift.diagnosis import diagnose
 from coverset.shift.forecast import Forecast, Forecaster, is_severe, shifted_accuracy, unshifted_accuracy
 from coverset.shift.rehearsal import rehearsed_probabilities
 from coverset.shift.samples import Sample, samples_of
@@ -115,7 +114,7 @@ def _after_shift(calibration: Calibration, new: Outputs, shift: Shift) -> Examin
         accuracy = replace(
             accuracy, low=min(accuracy.low, lowest), high=max(accuracy.high, calibration.accuracy)
         )
-    displacement, damage = diagnose(old, sample)
+    displacement, damage = forecast.diagnosis
     shift = replace(
         shift,
         verdict=_verdict(calibration, accuracy.value, damage),

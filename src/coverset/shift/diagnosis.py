@@ -30,8 +30,9 @@ class Diagnosis(NamedTuple):
 
 def diagnose(old: Sample, new: Sample) -> Diagnosis:
     # A new class mix changes which mistakes are made, and most of those are among the unsure images.
-    least_margin = np.quantile(_margins(old), constants.UNSURE_SHARE)
-    sure = _distances(old[_margins(old) >= least_margin], new[_margins(new) >= least_margin])
+    old_margins = _margins(old)
+    least_margin = np.quantile(old_margins, constants.UNSURE_SHARE)
+    sure = _distances(old[old_margins >= least_margin], new[_margins(new) >= least_margin])
     found = sure or _distances(old, new)
     if found is None:
         return Diagnosis(np.inf, 1.0)

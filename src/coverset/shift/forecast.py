@@ -12,7 +12,7 @@ import numpy as np
 
 from coverset.core.estimate import Estimate
 from coverset.shift import constants
-from coverset.shift.diagnosis import diagnose, without_damage, without_inflation
+from coverset.shift.diagnosis import Diagnosis, diagnose, without_damage, without_inflation
 from coverset.shift.opinions import ModelOpinion, WitnessOpinion, fit_weights
 from coverset.shift.samples import Sample
 
@@ -20,10 +20,11 @@ _TINY = 1e-3
 
 
 class Forecast(NamedTuple):
-    """The probabilities (n, classes), and the share of them that rests on the witness."""
+    """The probabilities (n, classes), the share of them that rests on the witness, and the diagnosis behind them."""
 
     probabilities: np.ndarray
     witness_share: float
+    diagnosis: Diagnosis
 
 
 class _Witnessed(NamedTuple):
@@ -67,20 +68,20 @@ class Forecaster:
         from scipy.special import softmax
 
         old = self.old[peers]
-        damage = diagnose(old, new).damage
+        diagnosis = diagnose(old, new)
         model_before = self.model(old.logits)
-        repaired = without_inflation(old.logits, without_damage(old.logits, new.logits, damage))
+        repaired = without_inflation(old.logits, without_damage(old.logits, new.logits, diagnosis.damage))
         model_after = self.model(repaired)
         alone = softmax(_by_confidence(model_before, model_after) * model_after, axis=1)
         if rehearsed is not None:
             # Rehearsal alone is far too hopeful of a shift unlike those that it met.
             alone = (alone + rehearsed) / 2
         if self.witness is None or old.witness is None or new.witness is None:
-            return Forecast(alone, 0.0)
+            return Forecast(alone, 0.0, diagnosis)
 
         opinion, (model_weight, witness_weight), share = self.witness
         witness_before = opinion.left_out[peers]
-        witness_after = opinion(without_damage(old.witness, new.witness, damage))
+        witness_after = opinion(without_damage(old.witness, new.witness, diagnosis.damage))
         agreed_before = _agreement(model_before, witness_before.argmax(axis=1))
         agreed_after = _agreement(model_after, witness_after.argmax(axis=1))
         model_weight *= _share_left(agreed_before, agreed_after) ** constants.AGREEMENT_POWER
@@ -88,7 +89,7 @@ class Forecaster:
         together = softmax(
             constants.SHARPENING * (model_weight * model_after + witness_weight * witness_after), axis=1
         )
-        return Forecast(share * together + (1 - share) * alone, share)
+        return Forecast(share * together + (1 - share) * alone, share, diagnosis)
 
 
 def earned_share(witness: WitnessOpinion, logits: np.ndarray, labels: np.ndarray) -> float:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from coverset.core.learning import directions, with_intercept
+from coverset.core.learning import Ridge, directions, with_intercept
 from coverset.shift.constants import RIDGE
 
 # The prior spread of a weight on evidence of unit spread. It keeps weights finite if no image is misclassified.
@@ -76,11 +76,10 @@ class WitnessOpinion:
         centre = embedding.mean(axis=0)
         features = with_intercept(directions(embedding, centre))
         targets = (labels[:, None] == np.arange(classes)).astype(np.float32)
-        inverse = np.linalg.inv(features @ features.T + RIDGE * np.eye(len(features), dtype=np.float32))
-        dual = inverse @ targets
-        left_out = targets - dual / np.diag(inverse)[:, None]
+        ridge = Ridge.fitted(features, targets, RIDGE)
+        left_out = targets - ridge.left_out_errors
         (sharpness,) = fit_weights(left_out[None], labels)
-        return cls(centre, sharpness * features.T @ dual, sharpness * left_out)
+        return cls(centre, sharpness * features.T @ ridge.dual, sharpness * left_out)
 
     def __call__(self, embedding: np.ndarray) -> np.ndarray:
         return with_intercept(directions(embedding, self.centre)) @ self.coefficients

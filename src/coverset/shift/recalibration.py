@@ -55,7 +55,7 @@ def recalibrate(
     """
     if not isinstance(calibration, Calibration):
         raise CoversetError("Only a calibration with one label an image can be recalibrated. Calibrate anew.")
-    old = calibration.learner.plain if calibration.learner else calibration
+    old = calibration.unlearnt
     new = _labelled(old, outputs, labels)
     if max_error is None and not (new.stratified or (new.assumption and new.assumption.estimated)):
         max_error = calibration.max_error

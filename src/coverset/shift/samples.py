@@ -71,16 +71,10 @@ def samples_of(calibration: Calibration, new: Outputs) -> Samples:
     rows = calibration.sample_rows[kept]
     old_logits = centred_logits(calibration.sample[kept], calibration.kind)
     new_logits = centred_logits(new.logits[chosen], calibration.kind)
-    old_embedding = calibration.signals.embedding
-    new_embedding = new.signals.embedding
     old_features = new_features = None
-    if (
-        old_embedding is not None
-        and new_embedding is not None
-        and old_embedding[0].shape == new_embedding[0].shape
-    ):
-        old_features = old_embedding[rows].astype(np.float32)
-        new_features = new_embedding[chosen].astype(np.float32)
+    if calibration.signals.comparable("embedding", new.signals):
+        old_features = calibration.signals["embedding"][rows].astype(np.float32)
+        new_features = new.signals["embedding"][chosen].astype(np.float32)
     partition = calibration.partition
     old_rows = calibration.cells[rows] // partition.shape[1]
     new_rows = partition.rows_of(None if new.groups is None else new.groups[chosen], len(chosen))

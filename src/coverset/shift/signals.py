@@ -23,11 +23,7 @@ class SharedSignals(NamedTuple):
 def shared_signals(calibration: Calibrated, new: Outputs) -> SharedSignals:
     before = calibration.signals
     after = calibration.signals_of(new)
-    names = [
-        name
-        for name in _COMPARED
-        if name in before and name in after and before[name].shape[1:] == after[name].shape[1:]
-    ]
+    names = [name for name in _COMPARED if before.comparable(name, after)]
     if calibration.vae and new.vae and calibration.vae.fingerprint != new.vae.fingerprint:
         names.remove("reconstruction")
     return SharedSignals(

@@ -175,12 +175,10 @@ class Predictor:
         outputs = _with_groups(outputs, options)
         look = self.witness_of(opened, outputs, options)
         if stream:
-            if isinstance(opened, Source) and not (
-                opened.in_files or is_scene(opened) or options.get("id_prefix")
-            ):
-                outputs = replace(
-                    outputs, ids=None
-                )  # places in this call, which the stream numbers on instead
+            # The ids of images in memory are their places in this call, so the stream numbers them on instead.
+            in_memory = isinstance(opened, Source) and not (opened.in_files or is_scene(opened))
+            if in_memory and not options.get("id_prefix"):
+                outputs = replace(outputs, ids=None)
             ids = _stream_ids(outputs, options)
             return [stream.predict_pooled(outputs, ids, options.get("groups"), look, adapter is not None)]
         return _nested([_tested_sets(each, outputs, adapter, look, options) for each in calibrations])
@@ -220,8 +218,8 @@ class Predictor:
     ) -> Outputs:
         """The model's own outputs, in the calibration's order of classes. If `witnessed`, the witness sees all."""
         plain = self.calibration.plain if isinstance(self.calibration, Certificate) else self.calibration
-        if isinstance(plain, Calibration) and plain.learner:
-            plain = plain.learner.plain
+        if isinstance(plain, Calibration):
+            plain = plain.unlearnt
         if isinstance(opened, PixelRaster):
             raise CoversetError(
                 f"{opened.path} is taken for a raster of probabilities, which can only be mapped."
@@ -236,9 +234,9 @@ class Predictor:
                 outputs = plain.accept(opened.values)
         else:
             outputs = plain.accept(_described(opened.values, options))
-        labels = None if isinstance(opened, Source) or opened.path else own_labels(options.get("labels"))
-        if labels is not None:
-            outputs = replace(outputs, labels=_encoded(plain, outputs, labels))
+            labels = own_labels(options.get("labels"))
+            if labels is not None:
+                outputs = replace(outputs, labels=_encoded(plain, outputs, labels))
         if options.get("witness") == "none":
             return replace(outputs, witness=None)
         if witnessed and self._witness and isinstance(opened, Source):
