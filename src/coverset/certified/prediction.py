@@ -15,7 +15,7 @@ from coverset.core.errors import CoversetError, listing, warn
 from coverset.core.image_record import check_same_units
 from coverset.core.inputs import as_names, text_array
 from coverset.core.sets import PredictionSets, fill_empty
-from coverset.core.shift_result import Verdict
+from coverset.core.shift_result import Shift, Verdict
 from coverset.data.sources import Source
 from coverset.execution.engines import Engine
 from coverset.execution.inference import reader_for
@@ -99,6 +99,7 @@ class Voter:
             passes=voted["passes"],
             nodata=voted["nodata"],
             digests=voted["digest"],
+            polygons=None if source.polygons is None else source.polygons[rows],
             skipped=self.reader.skipped,
             calibration=certificate,
         )
@@ -136,8 +137,12 @@ def predict(
     )
     voted = job.collect(engine, journal) or _no_votes(len(certificate.classes))
     voter.reader.finish(voted["nodata"])
-    _check_units(certificate, voter.reader)
-    return _tested(voter.sets_of(voted), certificate, voted)
+    check_units(certificate, voter.reader)
+    sets = voter.sets_of(voted)
+    proved = voted["gap"] == Gap.NONE
+    return tested(
+        sets, certificate, excess_shift(certificate, voted["statistics"], voted["size"], sets.mask, proved)
+    )
 
 
 def _no_votes(classes: int) -> Columns:
@@ -148,7 +153,7 @@ def _no_votes(classes: int) -> Columns:
     }
 
 
-def _check_units(certificate: Certificate, reader: Reader) -> None:
+def check_units(certificate: Certificate, reader: Reader) -> None:
     """A fault within the threat may move the values far, and must not be taken for other units."""
     usual = certificate.image_record and certificate.image_record.value_range
     if usual and reader.value_range:
@@ -157,8 +162,8 @@ def _check_units(certificate: Certificate, reader: Reader) -> None:
             check_same_units(usual, reader.value_range, "the calibration images held")
 
 
-def _tested(sets: PredictionSets, certificate: Certificate, voted: Columns) -> PredictionSets:
-    shift = excess_shift(certificate, voted["statistics"], voted["size"], sets.mask, voted["gap"] == Gap.NONE)
+def tested(sets: PredictionSets, certificate: Certificate, shift: Shift) -> PredictionSets:
+    """The sets with the result of `excess_shift`. Beyond the threat, none is certified."""
     if shift.verdict is not Verdict.BEYOND_THREAT:
         return replace(sets, shift=shift)
     finding = f"These images have moved further than the threat allows, in the {listing(shift.moved, 3)}"

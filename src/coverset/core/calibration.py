@@ -52,6 +52,7 @@ class Calibration:
 
     Attributes:
         scores, labels, cells, weights: those of each calibration image.
+        pooled: where each image stands for a polygon, the scores (images, pixels) of more of its pixels.
         kind, columns: whether the outputs are "logits" or "probabilities", and how many an image has.
         column_name: the header of a binary problem's one column.
         sample, sample_rows: the outputs of a few calibration images, on which `adapt` rehearses shifts.
@@ -88,6 +89,7 @@ class Calibration:
     confidence: float = DEFAULT_CONFIDENCE
     by_top: bool = False
     learner: Learner | None = None
+    pooled: np.ndarray | None = None
 
     @property
     def classes(self) -> Classes:
@@ -405,7 +407,12 @@ class Calibration:
 
     @cached_property
     def _cells(self) -> Cells:
-        return Cells(self.scores, None if self.partition.shape == (1, 1) else self.cells, self._masses)
+        cells = None if self.partition.shape == (1, 1) else self.cells
+        if self.pooled is None or self._masses is not None:
+            return Cells(self.scores, cells, self._masses)
+        pixels = self.pooled.shape[1]
+        shares = np.full(self.pooled.size, 1 / pixels)
+        return Cells(self.pooled.ravel(), None if cells is None else cells.repeat(pixels), shares)
 
     def _limit(self, cell: int, own_mass: float | np.ndarray) -> float | np.ndarray:
         limit = self._cells.threshold(cell, self.alpha, own_mass, self.delta)

@@ -18,6 +18,7 @@ from coverset.core.inputs import as_weights, by_id, frozen
 from coverset.core.kinds import guess_kind
 from coverset.core.outputs import Outputs
 from coverset.core.partition import divide, read_by
+from coverset.core.polygons import by_polygon, one_of_each, pooled_rows
 from coverset.core.rows import Rows
 from coverset.core.scores import Score, ScoreFunction
 from coverset.core.signals import Signals
@@ -175,18 +176,23 @@ class Recipe:
         if score:
             score.check_width(len(outputs.classes))
 
-        usable = usable_rows(outputs)
+        every_pixel = data
+        polygons = outputs.signals.polygon
+        if polygons is not None:
+            data = data.rows(one_of_each(polygons, self.seed))
+        usable = usable_rows(data.outputs)
         tuned = self._tunes(way)
-        if tuned or usable is not None:
-            _score_labels(
-                Score(), outputs.logits, kind, truth, self.seed
-            )  # names a bad row by its own number
+        if tuned or usable is not None or polygons is not None:
+            # This names a bad row by its own number.
+            _score_labels(Score(), outputs.logits, kind, truth, self.seed)
         if usable is not None:
             data = data.rows(usable)
         clusters = None
         if tuned:
             data, score, clusters = self._tune(data, kind, way)
         calibration = self._calibration(data, score, kind, bool(way), clusters)
+        if polygons is not None:
+            calibration = _of_polygons(calibration, every_pixel)
         return calibration.with_max_error(self.max_error, self.confidence)
 
     def _checked_weights(self, weights: ArrayLike | None, n: int) -> np.ndarray | None:
@@ -252,6 +258,25 @@ class Recipe:
             fault = "gives a row another score alone than in a batch, so no guarantee would hold"
             check_own_score(calibration, fault)
         return calibration
+
+
+def _of_polygons(calibration: Calibration, pixels: _Labelled) -> Calibration:
+    """A calibration on one pixel of each polygon, with the scores of the others."""
+    said = by_polygon(calibration.image_count)
+    calibration = replace(calibration, assumption=said.with_other(calibration.assumption))
+    if calibration.delta or calibration.weights is not None:  # those are proved for one pixel of each
+        return calibration
+    partition = calibration.partition
+    cells = partition.cells_of(pixels.labels, partition.rows_of(pixels.groups, len(pixels.labels)))
+    # A polygon may hold several classes, and stands in the cell of its one pixel alone.
+    polygons = pixels.outputs.signals["polygon"].astype(np.int64)
+    step = cells.max() + 1
+    chosen = calibration.signals["polygon"].astype(np.int64) * step + calibration.cells
+    rows = pooled_rows(polygons * step + cells, chosen, calibration.seed)
+    values = pixels.outputs.logits[rows.ravel()]
+    labels = pixels.labels[rows.ravel()]
+    scores, _ = _score_labels(calibration.score, values, calibration.kind, labels, calibration.seed)
+    return replace(calibration, pooled=frozen(scores.reshape(rows.shape)))
 
 
 def _by_stratum(data: _Labelled, kind: str, way: str | None) -> _Labelled:

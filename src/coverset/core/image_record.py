@@ -1,6 +1,6 @@
 """What some images were like, so that a calibration is applied only to images of that kind."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from coverset.core.bands import band_listing, match_bands
@@ -19,6 +19,34 @@ _SIZE_TOLERANCE = 1.1
 
 
 @dataclass(frozen=True, kw_only=True)
+class SceneRecord:
+    """How a scene was read, so that another is read in the same way.
+
+    Attributes:
+        product: its mission and processing level, if it says.
+        resolution: the side of a pixel, in metres.
+        band_names: the names that were given to its bands, by the names of their files.
+        window: the height and width that the model saw at once.
+        per_pixel: whether each pixel got its own outputs.
+        margin: the pixels at each edge of a window that a segmentation network's outputs were not taken from.
+    """
+
+    product: str | None = None
+    resolution: float | None = None
+    band_names: dict[str, str] = field(default_factory=dict)
+    window: tuple[int, int] | None = None
+    per_pixel: bool = False
+    margin: int | None = None
+
+    def check_product(self, product: str | None, whose: str) -> None:
+        if self.product and product and product != self.product:
+            raise CoversetError(
+                f"This is a {product} product, but {whose} {self.product}, whose values mean something else. "
+                f"Give a {self.product} product, or train and calibrate on this kind."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
 class ImageRecord:
     """The images behind some outputs. What is not known is None.
 
@@ -33,6 +61,7 @@ class ImageRecord:
         depth: how their values were stored.
         scale_given: whether the files' tags or the caller said what to divide these very images by.
         tags: what became of their scale and offset tags. Files of format 1 do not say, and never applied any.
+        scene: how their scene was read, if they are parts of one.
     """
 
     value_range: tuple[float, float] | None = None
@@ -45,6 +74,7 @@ class ImageRecord:
     depth: Depth | None = None
     scale_given: bool = False
     tags: TagUse | None = None
+    scene: SceneRecord | None = None
 
     @property
     def in_stored_units(self) -> bool:
@@ -53,6 +83,8 @@ class ImageRecord:
 
     def check_like(self, new: "ImageRecord") -> None:
         """Refuse `new` images that a calibration on these cannot judge."""
+        if self.scene and new.scene:
+            self.scene.check_product(new.scene.product, "the calibration was made on")
         self._check_tags(new)
         if self.value_range and new.value_range:
             check_same_units(self.value_range, new.value_range, "the calibration images held")

@@ -60,3 +60,8 @@ class Assumption:
 
     text: str
     estimated: bool = False
+
+    def with_other(self, other: "Assumption | None") -> "Assumption":
+        if other is None:
+            return self
+        return Assumption(f"{self.text} {other.text}", self.estimated or other.estimated)

@@ -67,6 +67,7 @@ class PredictionSets:
         unproved: the rows that a certificate's proof does not reach, with the reason for each.
         passes: (n,), the model passes that each certified set took.
         nodata: (n,), the share of each image that was missing and filled in.
+        polygons: (n,), the labelled polygon that each image is of. `evaluate` counts each polygon once.
         skipped: the images that got no set, with the reason for each.
         outputs, calibration: what the sets were made from, for `evaluate` and reports.
     """
@@ -85,6 +86,7 @@ class PredictionSets:
     passes: np.ndarray | None = None
     nodata: np.ndarray | None = None
     digests: np.ndarray | None = None
+    polygons: np.ndarray | None = None
     skipped: dict[str, str] = field(default_factory=dict)
     outputs: Outputs | None = None
     calibration: Calibrated | None = None
@@ -104,6 +106,7 @@ class PredictionSets:
             groups=outputs.groups,
             nodata=outputs.signals.nodata,
             digests=outputs.signals.digest,
+            polygons=outputs.signals.polygon,
             skipped=outputs.skipped,
             outputs=outputs,
             calibration=calibration,

@@ -20,6 +20,7 @@ class Signals(Mapping[str, np.ndarray]):
         weight: the likelihood ratio of new to calibration images.
         trained_on: whether the model or the VAE was trained on the image.
         digest: 64 bits of its pixels, or 0 for an image so plain that another may equal it by chance.
+        polygon: the number of the labelled polygon that the image is a pixel or a window of.
         others: a user's own signals.
     """
 
@@ -32,6 +33,7 @@ class Signals(Mapping[str, np.ndarray]):
     weight: np.ndarray | None = None
     trained_on: np.ndarray | None = None
     digest: np.ndarray | None = None
+    polygon: np.ndarray | None = None
     others: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     # Arrays have no one truth value, so two records are equal only if they are one.

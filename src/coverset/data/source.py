@@ -13,8 +13,9 @@ import numpy as np
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, check_positive
 from coverset.core.given import Labels
-from coverset.core.image_record import ImageRecord
+from coverset.core.image_record import ImageRecord, SceneRecord
 from coverset.core.inputs import as_column
+from coverset.core.provenance import Assumption
 from coverset.data.pictures import Picture, Wanted
 
 
@@ -50,6 +51,12 @@ class Source:
     ids: list[str]
     groups: np.ndarray | None = None
     description = Description()
+    # For the parts of a scene: how it is read, each part's labelled polygon, and what a guarantee must add.
+    scene_record: SceneRecord | None = None
+    polygons: np.ndarray | None = None
+    assumption: Assumption | None = None
+    # An image with a smaller share of valid values gets no set: the model would see little but the filling.
+    min_valid = 0.25
     # Whether the labels can be had before any image is read.
     labels_known = True
     # Whether each image is a file of its own, which any process can open.

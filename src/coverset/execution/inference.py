@@ -122,7 +122,7 @@ def infer(
         raise CoversetError(outputs.why_unlabelled)
     if second:
         return second.look(model, source, outputs)
-    return replace(outputs, assumption=noise.assumption) if noise else outputs
+    return replace(outputs, assumption=noise.assumption.with_other(outputs.assumption)) if noise else outputs
 
 
 def check_labelled(model: Network, source: Source) -> None:
@@ -194,6 +194,8 @@ def _outputs_of(columns: Columns, reader: Reader, model: Network, vae: Network |
         known = np.concatenate([network.trained_on for network in (model, vae) if network])
         columns["trained_on"] = np.isin(columns["digest"], known)
         columns["digest"] = columns.pop("identity")
+    if source.polygons is not None:
+        columns["polygon"] = source.polygons[rows]
     outputs = Outputs(
         logits,
         ids=text_array(source.ids)[rows],
@@ -204,6 +206,7 @@ def _outputs_of(columns: Columns, reader: Reader, model: Network, vae: Network |
         model=model.record if len(rows) else None,
         vae=vae.record if vae and len(rows) else None,
         image_record=reader.image_record,
+        assumption=source.assumption,
     )
     try:
         return replace(outputs, labels=source.labels(outputs.classes)[rows])

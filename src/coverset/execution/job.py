@@ -37,9 +37,10 @@ class Job(Generic[Decoded]):
 
     def collect(self, engine: Engine | None, journal: Journal | None) -> Columns:
         """The columns of all the images. Chunks that are in `journal` are not done again."""
-        return joined(self._in_order(engine, journal))
+        return joined(self.in_order(engine, journal))
 
-    def _in_order(self, engine: Engine | None, journal: Journal | None) -> Iterator[Columns]:
+    def in_order(self, engine: Engine | None, journal: Journal | None) -> Iterator[Columns]:
+        """The columns of one chunk after another, for a caller that need not hold them all."""
         source = self.reader.source
         chunks = chunked(len(source), self.chunk_size)
         stamps = {chunk[0]: f"{self.chunk_size} {source.stamp(chunk)}" for chunk in chunks} if journal else {}

@@ -176,6 +176,7 @@ class Model(Network):
         model.role = self.role
         model.trained_on = self.trained_on
         model.trained_noise = self.trained_noise
+        model.trained_scene = self.trained_scene
         model.tuned_by = self.tuned_by
         model.was_training = self.was_training
         return model

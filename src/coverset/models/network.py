@@ -16,6 +16,7 @@ from coverset.core.steps import Steps, check_names
 from coverset.models.settings import Settings
 
 if TYPE_CHECKING:
+    from coverset.data.footprints import TrainedScene
     from coverset.models.model import Model
 
 # An array or a tensor (images, classes).
@@ -30,6 +31,7 @@ class Network(ABC):
     source: str | None = None
     role = "classifier"
     trained_on: np.ndarray = np.empty(0, dtype=np.int64)
+    trained_scene: "TrainedScene | None" = None
     tuned_by: str | None = None
 
     def __init__(self, classes: ClassNames | None, subset: Any) -> None:

@@ -15,7 +15,7 @@ from coverset.certified.tile_sizes import TileSizes
 from coverset.core.adaptation import Adaptation, PerImage, Rehearsal
 from coverset.core.calibration import Calibration
 from coverset.core.estimate import Estimate
-from coverset.core.image_record import ImageRecord
+from coverset.core.image_record import ImageRecord, SceneRecord
 from coverset.core.learning import Learner, Prior
 from coverset.core.multilabel import MultiLabelCalibration
 from coverset.core.outputs import Outputs
@@ -54,7 +54,7 @@ LAYOUTS = {
         Calibration,
         "alpha score scores labels partition cells weights allow_empty seed kind columns column_name signals sample "
         "sample_rows witness model vae image_record assumption delta rehearsal adaptation max_error confidence by_top "
-        "learner",
+        "learner pooled",
     ),
     "Certificate": Layout(
         Certificate,
@@ -75,7 +75,8 @@ LAYOUTS = {
     "Assumption": Layout(Assumption, "text estimated"),
     "Estimate": Layout(Estimate, "value low high standard_error"),
     "ImageRecord": Layout(
-        ImageRecord, "value_range size tiled resolution bands file_bands named_as depth scale_given tags"
+        ImageRecord,
+        "value_range size tiled resolution bands file_bands named_as depth scale_given tags scene",
     ),
     "Learner": Layout(Learner, "prior plain labelled sharpness"),
     "ModelRecord": Layout(ModelRecord, "fingerprint source precision preprocessing settings tuned_by"),
@@ -89,6 +90,7 @@ LAYOUTS = {
     "Rule": Layout(
         Rule, "method draws max_passes lead quantile fixed_draws reference alpha limits votes_needed"
     ),
+    "SceneRecord": Layout(SceneRecord, "product resolution band_names window per_pixel margin"),
     # A score's function is the user's code, and is never stored.
     "Score": Layout(Score, "name temperature randomize penalty free_ranks prior rank_caps"),
     "Shift": Layout(
@@ -97,7 +99,8 @@ LAYOUTS = {
         "witness_share displacement plain_coverage severity rehearsed_on",
     ),
     "Signals": Layout(
-        Signals, "top top_neg_log_prob embedding reconstruction bands nodata weight trained_on digest others"
+        Signals,
+        "top top_neg_log_prob embedding reconstruction bands nodata weight trained_on digest polygon others",
     ),
     "Steps": Layout(
         Steps,
