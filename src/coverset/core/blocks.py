@@ -6,7 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 # Smaller blocks lose more to handing the interpreter lock over than they gain from the cache.
 _BLOCK_VALUES = 1 << 20
-_BLOCK_ROWS = 1 << 15
+# Short rows take many passes, so their blocks must fit the nearer cache.
+_SHORT_ROW = 128
+_SHORT_BLOCK_VALUES = 200_000
+_BLOCK_ROWS = 50_000
+# Less work than this is done before threads would pay for their start.
+_THREADED_VALUES = 1 << 21
 # NumPy holds the interpreter lock between calls, so further threads would only queue.
 _MOST_THREADS = 8
 
@@ -18,9 +23,10 @@ def thread_count() -> int:
 
 def for_each_block(work: Callable[[slice], None], rows: int, columns: int) -> None:
     """Call `work` on slices that cover `rows`. If any fail, the first one's error is raised."""
-    step = max(1, min(_BLOCK_ROWS, _BLOCK_VALUES // max(columns, 1)))
+    values = _SHORT_BLOCK_VALUES if columns <= _SHORT_ROW else _BLOCK_VALUES
+    step = max(1, min(_BLOCK_ROWS, values // max(columns, 1)))
     blocks = [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
-    if len(blocks) < 2:
+    if rows * columns < _THREADED_VALUES:
         for block in blocks:
             work(block)
         return

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from coverset.core import layout
 from coverset.core.acceptance import DEFAULT_CONFIDENCE, Acceptance, fit_acceptance
 from coverset.core.adaptation import Adaptation, Adapter, AdapterFunction, Rehearsal, adapter_of
 from coverset.core.blocks import for_each_block
@@ -231,9 +232,7 @@ class Calibration:
         """
         batch = self._batch(outputs, groups, weights)
         new = batch.outputs
-        mask, top = self._mask(batch)
-        if not self.allow_empty:
-            fill_empty(mask, top)
+        mask, top = self._mask(batch, self.allow_empty)
         sets = self._decided(PredictionSets.of(new, self, mask, top), new)
         if groups is not None:
             sets = replace(sets, groups=as_names(by_id(groups, new.ids), len(new), "groups"))
@@ -280,7 +279,7 @@ class Calibration:
         with np.errstate(invalid="ignore"):
             moved = np.where(limits == plain_limits, scores, scores - (limits - plain_limits))
         found = plain._p_values_of(moved, batch.table_rows, None)
-        return found.agreeing_with(self._mask(batch)[0], self.alpha)
+        return found.agreeing_with(self._mask(batch, allow_empty=True)[0], self.alpha)
 
     def check_has_p_values(self) -> None:
         if not self.score.calibrated or self.delta:
@@ -352,17 +351,19 @@ class Calibration:
             scale(new.signals) if scale else None,
         )
 
-    def _mask(self, batch: _Batch) -> tuple[np.ndarray, np.ndarray]:
+    def _mask(self, batch: _Batch, allow_empty: bool) -> tuple[np.ndarray, np.ndarray]:
         """The classes whose score is within their threshold, and each image's top class."""
         n = len(batch.outputs)
-        mask = np.empty((n, len(self.classes)), dtype=bool)
-        top = np.empty(n, dtype=np.int64)
         values = batch.outputs.logits
+        mask = np.empty((n, len(self.classes)), dtype=bool, order="F" if layout.suits_planes(values) else "C")
+        top = np.empty(n, dtype=np.int64)
 
         def keep(block: slice, limits: np.ndarray) -> None:
             rows = self.score.rows(values[block], self.kind, block.start)
             self.score.formula.within(rows, limits, self.seed, mask[block])
             top[block] = rows.top
+            if not allow_empty:
+                fill_empty(mask[block], rows.top)
 
         if batch.masses is None:
             for_each_block(lambda block: keep(block, self._limits(batch, block)), *values.shape)

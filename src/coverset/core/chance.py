@@ -3,6 +3,8 @@
 Its sets are valid but useless, and nearly always come from labels or pixels that were misread.
 """
 
+import math
+
 import numpy as np
 
 from coverset.core.calibration import Calibration
@@ -12,6 +14,7 @@ from coverset.core.rows import Rows
 # With fewer images, a useful model may look like chance.
 _FEWEST_IMAGES = 30
 _STANDARD_ERRORS = 3
+_FIRST_LOOK = 2000
 _MOST_MULTILABEL_ROWS = 5000
 _IMAGE_CAUSES = "the order of the model's classes, its bands, and its mean, std and scale"
 _TABLE_CAUSES = (
@@ -26,11 +29,15 @@ def at_chance(calibration: Calibration) -> str | None:
     if len(labels) < _FEWEST_IMAGES:
         return None
     count = len(calibration.classes)
-    true_shares = np.bincount(labels, minlength=count) / len(labels)
-    chance = float(np.bincount(calibration.signals["top"], minlength=count) @ true_shares) / len(labels)
-    error = np.sqrt(max(chance * (1 - chance), 1 / len(labels)) / len(labels))
+    top = calibration.signals["top"]
+    # Most models are far above chance, which a few of the images are enough to show.
+    some = slice(None, None, 1 + len(labels) // _FIRST_LOOK)
+    chance, error = _chance(top[some], labels[some], count)
+    if not calibration.learner and np.mean(top[some] == labels[some]) > chance + 2 * _STANDARD_ERRORS * error:
+        return None
+    chance, error = _chance(top, labels, count)
     accuracy = calibration.accuracy
-    if accuracy > chance + _STANDARD_ERRORS * error or true_shares.max() == 1:
+    if accuracy > chance + _STANDARD_ERRORS * error or (labels == labels[0]).all():
         return None
     # A model of a rare class may never put that class on top, and still know a great deal.
     rows = Rows(calibration.sample, calibration.kind)
@@ -42,6 +49,13 @@ def at_chance(calibration: Calibration) -> str | None:
         f"The model does no better than chance on these images: its top class is right for {accuracy:.0%} of "
         f"them, and guessing gives {chance:.0%}. Check {_IMAGE_CAUSES if calibration.model else table_causes}."
     )
+
+
+def _chance(top: np.ndarray, labels: np.ndarray, count: int) -> tuple[float, float]:
+    """The accuracy of guessing each class as often as `top` does, and its standard error."""
+    n = len(labels)
+    chance = float(np.bincount(top, minlength=count) @ np.bincount(labels, minlength=count)) / n**2
+    return chance, math.sqrt(max(chance * (1 - chance), 1 / n) / n)
 
 
 def multilabel_at_chance(outputs: Outputs) -> str | None:

@@ -14,7 +14,7 @@ from coverset.core.conform import as_outputs
 from coverset.core.errors import CoversetError, check_count, warn
 from coverset.core.exclusions import usable_rows
 from coverset.core.given import By, ClassNames, ModelOutputs
-from coverset.core.inputs import as_weights, by_id, frozen
+from coverset.core.inputs import as_weights, by_id, frozen, sealed
 from coverset.core.kinds import guess_kind
 from coverset.core.outputs import Outputs
 from coverset.core.partition import divide, read_by
@@ -237,17 +237,17 @@ class Recipe:
             sample=outputs.logits[sample_rows].astype(np.float32, copy=False),
             sample_rows=sample_rows,
             witness=outputs.witness.of_images(sample_rows) if outputs.witness else outputs.witness,
-            scores=frozen(scores),
+            scores=sealed(scores),
             labels=frozen(data.labels),
             partition=partition,
-            cells=frozen(cells),
+            cells=sealed(cells),
             weights=None if data.weights is None else frozen(data.weights),
             allow_empty=bool(self.allow_empty),
             seed=int(self.seed),
             kind=kind,
             columns=outputs.logits.shape[1],
             column_name=outputs.column_name,
-            signals=(outputs.signals | top).map(frozen),
+            signals=outputs.signals.map(frozen) | top.map(sealed),
             model=outputs.model,
             vae=outputs.vae,
             image_record=outputs.image_record,
@@ -309,7 +309,7 @@ def _score_labels(
 
     def score_block(block: slice) -> None:
         rows = score.rows(values[block], kind, block.start)
-        untempered = rows if score.temperature == 1 else Rows(values[block], kind)
+        untempered = rows if score.temperature == 1 else Rows(values[block], kind, any_layout=True)
         scores[block] = score.formula.of_labels(rows, labels[block], seed)
         top[block] = untempered.top
         top_neg_log_prob[block] = untempered.top_neg_log_prob

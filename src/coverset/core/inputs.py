@@ -148,6 +148,10 @@ def _name(value: object, row: int, what: str) -> str:
 
 def frozen(array: np.ndarray) -> np.ndarray:
     """A read-only copy, for results that must not change with the caller's arrays."""
-    array = np.array(array)
+    return sealed(np.array(array))
+
+
+def sealed(array: np.ndarray) -> np.ndarray:
+    """The array itself made read-only, for one that nobody else holds."""
     array.flags.writeable = False
     return array

@@ -65,7 +65,8 @@ class Partition:
 
     def cells_of(self, labels: np.ndarray, rows: np.ndarray | int) -> np.ndarray:
         """The cells of images with these true classes, in these rows of the table."""
-        return rows * self.shape[1] + self.columns[labels * self.by_class]
+        cells = self.columns[labels] if self.by_class else np.zeros(labels.shape, dtype=np.int64)
+        return cells if self.groups is None else rows * self.shape[1] + cells
 
     def rows_of(self, groups: np.ndarray | None, n: int) -> np.ndarray:
         """The row of the table for each of `n` images. A group that was never calibrated is past the last."""
@@ -99,7 +100,8 @@ class Partition:
 
     def shortfall(self, cells: np.ndarray, needed: ArrayLike, purpose: str) -> str | None:
         """A warning that names the cells with fewer images than `needed`: a number, or one for each column."""
-        counts = np.bincount(cells, minlength=self.shape[0] * self.shape[1])
+        count = self.shape[0] * self.shape[1]
+        counts = np.bincount(cells, minlength=count) if count > 1 else np.array([len(cells)])
         least = np.broadcast_to(needed, self.shape).ravel()
         short = np.flatnonzero(counts < least)
         if not short.size:

@@ -4,11 +4,12 @@ Each quantity depends on its own row alone, to the bit. That is what keeps ties,
 row's set the same alone and in a batch.
 """
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from coverset.core import layout
 from coverset.core.blocks import for_each_block
 from coverset.core.errors import CoversetError
 from coverset.core.inputs import library_of, to_numpy
@@ -18,6 +19,8 @@ from coverset.core.signals import Signals
 _HASHED_COLUMNS = 16
 _LEAST_LOG_P = -80.0
 _WORTH_SCREENING = 20_000
+# Up to this many classes, comparing every pair of them is quicker than sorting.
+_MOST_TO_PAIR = 24
 # Probability mass is summed in whole units, which float64 holds exactly, so that the order of a sum
 # cannot change a score.
 MASS_UNITS = 2.0**52
@@ -40,44 +43,60 @@ def _multipliers(seed: int) -> np.ndarray:
 class Rows:
     """Outputs (r, classes) as float32. `first` is the number of the first row, for messages.
 
+    With `any_layout`, short rows are held with the classes first in memory, which is much quicker. The caller
+    may then take no sum along a row, since its rounding would depend on the layout.
+
     A float32 tensor will do for `neg_log_prob`, and stays on its device.
     """
 
-    def __init__(self, values: Any, kind: str, first: int = 0) -> None:
+    def __init__(self, values: Any, kind: str, first: int = 0, *, any_layout: bool = False) -> None:
         xp = library_of(values)
         self._xp = xp
-        values = np.ascontiguousarray(values, dtype=np.float32) if xp is np else values
         self.from_logits = kind == "logits"
         if values.shape[1] == 1:
+            values = values.astype(np.float32, copy=False) if xp is np else values
             other = xp.zeros_like(values) if self.from_logits else 1 - values
-            values = xp.hstack([other, values])
+            values = xp.vstack([other.T, values.T]).T
+        if xp is np:
+            values = layout.arranged(values) if any_layout else np.ascontiguousarray(values, dtype=np.float32)
+            self.top, peak = layout.row_maxima(values)
+        else:
+            peak, self.top = values.max(dim=1)
         self.values = values
-        self.index = xp.arange(len(values), device=values.device)
-        self.top = values.argmax(axis=1)  # argmax stops at a NaN, so the peak shows every bad row
-        self.peak = values[self.index, self.top][:, None]
-        if not xp.isfinite(self.peak).all():
-            row = xp.isfinite(self.peak[:, 0]).tolist().index(False)
-            fault = "only -inf" if self.peak[row, 0] < 0 else "NaN or +inf"
+        self.peak = peak[:, None]
+        if not xp.isfinite(peak).all():  # a NaN counts as the largest, so the peak shows every bad row
+            row = xp.isfinite(peak).tolist().index(False)
+            fault = "only -inf" if peak[row] < 0 else "NaN or +inf"
             raise CoversetError(f"Row {first + row} of the outputs holds {fault}. Fix it or leave it out.")
         if self.from_logits:
             self._exp = values - self.peak
             xp.exp(self._exp, out=self._exp)
-            # Without the top class's 1, very confident rows stay apart instead of tying at p = 1.
-            self._exp[self.index, self.top] = 0
-            self._rest = self._exp.sum(axis=1, keepdims=True)
-            self._exp[self.index, self.top] = 1
+            self._rest = self._sum_without_top()
         else:
             check_probabilities(to_numpy(values, "outputs"), first)
+
+    def _sum_without_top(self) -> Any:
+        """Without the top class's 1, very confident rows stay apart instead of tying at p = 1."""
+        if self._xp is not np:
+            return self._exp.scatter(1, self.top[:, None], 0).sum(dim=1, keepdim=True)
+        flat = self._exp.ravel("K")
+        tops = layout.flat_places(self._exp, self.top)
+        flat[tops] = 0
+        rest = layout.row_sums(self._exp)
+        flat[tops] = 1
+        return rest[:, None]
+
+    @cached_property
+    def index(self) -> np.ndarray:
+        """The number of each row (r,)."""
+        return np.arange(len(self.values))
 
     def __getitem__(self, chosen: np.ndarray) -> "Rows":
         return Rows(self.values[chosen], "logits" if self.from_logits else "probabilities")
 
     def likeliest(self, count: int) -> np.ndarray:
         """Each row's largest values (r, count), in falling order."""
-        values = self.values
-        if 2 * count <= values.shape[1]:
-            values = np.partition(values, -count, axis=1)[:, -count:]
-        return np.ascontiguousarray(np.sort(values, axis=1)[:, : -count - 1 : -1])
+        return layout.largest(self.values, count)
 
     @property
     def top_neg_log_prob(self) -> np.ndarray:
@@ -85,7 +104,7 @@ class Rows:
         return self.neg_log_prob(self.peak)[:, 0]
 
     def of_class(self, labels: np.ndarray) -> np.ndarray:
-        return self.values[self.index, labels][:, None]
+        return layout.picked(self.values, labels)[:, None]
 
     def neg_log_prob(self, values: np.ndarray) -> np.ndarray:
         """-log p of `values` (r, any), which are taken from these rows."""
@@ -109,7 +128,7 @@ class Rows:
         np.greater(self.values, high, out=out)
         possible = self.values >= low
         if np.count_nonzero(possible) > np.count_nonzero(out):
-            near = np.divmod(np.flatnonzero(possible != out), out.shape[1])
+            near = layout.true_places(possible != out)
             out[near] = self.neg_log_prob(self.values[near]) <= np.broadcast_to(limits, out.shape)[near]
 
     def probability(self, values: np.ndarray, scale: float = 1.0) -> np.ndarray:
@@ -132,9 +151,11 @@ class Rows:
     def ranking(self) -> Ranking:
         """The ranking of every class. Classes with equal outputs share the best of their ranks."""
         width = self.values.shape[1]
+        own = self.mass(self.values)
+        if layout.in_planes(self.values) and width <= _MOST_TO_PAIR:
+            return _ranking_by_pairs(self.values, own)
         order = np.argsort(-self.values, axis=1) + self.index[:, None] * width
         ranked = self.values.take(order)
-        own = self.mass(self.values)
         mass = own.take(order)
         above = np.cumsum(mass, axis=1, dtype=np.float64) - mass
         place = np.arange(width, dtype=np.int32)
@@ -153,13 +174,23 @@ class Rows:
         """
         factors = _multipliers(seed)
         leading = self.values[:, :_HASHED_COLUMNS].view(np.uint32)
-        mixed = leading @ factors[: leading.shape[1]]
+        mixed = np.einsum("ij,j->i", leading, factors[: leading.shape[1]])
         mixed += self.peak[:, 0].view(np.uint32) * factors[-1] + self.top.astype(np.uint64) * factors[-2]
         mixed += factors[-3]
         for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
             mixed ^= mixed >> 31
             mixed *= np.uint64(multiplier)
-        return ((mixed >> 11) * 2.0**-53)[:, None]
+        return ((mixed >> 11).view(np.int64) * 2.0**-53)[:, None]
+
+
+def _ranking_by_pairs(values: np.ndarray, own: np.ndarray) -> Ranking:
+    above = np.zeros_like(values, dtype=np.float64)
+    place = np.zeros_like(values, dtype=np.uint8)
+    for column in range(values.shape[1]):
+        outranked = values[:, column, None] > values
+        above += own[:, column, None] * outranked
+        place += outranked
+    return Ranking(above, own, place.astype(np.int32))
 
 
 def _unsorted(values: np.ndarray, order: np.ndarray) -> np.ndarray:
@@ -182,7 +213,7 @@ def top_signals(values: np.ndarray, kind: str) -> Signals:
     neg_log_prob = np.empty(len(values), dtype=np.float32)
 
     def work(block: slice) -> None:
-        rows = Rows(values[block], kind, block.start)
+        rows = Rows(values[block], kind, block.start, any_layout=True)
         top[block] = rows.top
         neg_log_prob[block] = rows.top_neg_log_prob
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from coverset.core import layout
 from coverset.core.calibrated import Calibrated
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
@@ -46,11 +47,11 @@ class Record(NamedTuple):
 
 def fill_empty(mask: np.ndarray, top: np.ndarray) -> None:
     """Give each empty set its top class, in place. That can only raise coverage."""
-    has_top = mask[np.arange(len(mask)), top]
-    if has_top.all():  # few sets lack their top class
-        return
-    without_top = np.flatnonzero(~has_top)
-    empty = without_top[~mask[without_top].any(axis=1)]
+    if layout.in_planes(mask):
+        empty = np.flatnonzero(~mask.any(axis=1))
+    else:  # few sets lack their top class, and only those can be empty
+        without_top = np.flatnonzero(~layout.picked(mask, top))
+        empty = without_top[~mask[without_top].any(axis=1)]
     mask[empty, top[empty]] = True
 
 
@@ -129,7 +130,7 @@ class PredictionSets:
 
     @property
     def sizes(self) -> np.ndarray:
-        return np.count_nonzero(self.mask, axis=1)
+        return layout.row_counts(self.mask).astype(np.intp)
 
     @cached_property
     def probabilities(self) -> np.ndarray | None:

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from fractions import Fraction
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -61,23 +61,23 @@ def images_needed(alpha: float, delta: float | None = None) -> int:
 
 
 class Cells:
-    """Calibration scores, sorted within each cell. A cell is all images, a class, a group, or both."""
+    """Calibration scores, cell by cell. A cell is all images, a class, a group, or both."""
 
     def __init__(
         self, scores: np.ndarray, cells: np.ndarray | None = None, weights: np.ndarray | None = None
     ) -> None:
         self.spans = {0: slice(0, len(scores))}
         self._mass = None
-        if cells is None and weights is None:
-            self._scores = np.sort(scores)
-            return
-        order = np.argsort(scores)
+        order: np.ndarray | slice = slice(None) if weights is None else np.argsort(scores)
         if cells is not None:
             narrow = cells.astype(np.min_scalar_type(cells.max(initial=0)))  # 16 bits get a radix sort
-            order = order[np.argsort(narrow[order], kind="stable")]
-            present, starts = np.unique(cells[order], return_index=True)
-            edges = [*starts.tolist(), len(scores)]
+            by_cell = np.argsort(narrow[order], kind="stable")
+            order = by_cell if isinstance(order, slice) else order[by_cell]
+            counts = np.bincount(cells)
+            present = np.flatnonzero(counts)
+            edges = [0, *np.cumsum(counts[present]).tolist()]
             self.spans = dict(zip(present.tolist(), map(slice, edges, edges[1:]), strict=True))
+        # Without weights a threshold needs no sort, so that is left until there are p-values to give.
         self._scores = scores[order]
         if weights is not None:
             self._unit = weights.max(initial=0) or 1.0  # equal weights become exactly 1
@@ -92,17 +92,24 @@ class Cells:
         n = span.stop - span.start
         if self._mass is None or n == 0:
             place = rank(n, alpha, delta)
-            return self._scores[span.start + place - 1] if place <= n else np.inf
+            return np.partition(self._scores[span], place - 1)[place - 1] if place <= n else np.inf
         mass = self._mass[span]
         misses, whole = _as_typed(alpha)
         needed = (mass[-1] + test_weights / self._unit) * ((whole - misses) / whole * _ROUNDING)
         index = np.searchsorted(mass, needed)
         return np.where((index < n) & (needed > 0), self._scores[span].take(index, mode="clip"), np.inf)
 
+    @cached_property
+    def _sorted(self) -> np.ndarray:
+        scores = self._scores.copy()
+        for span in self.spans.values():
+            scores[span].sort()
+        return scores
+
     def p_values(self, cell: int, scores: np.ndarray, test_weights: Any = 1.0) -> np.ndarray:
         """The share of `cell`'s mass, the test image's included, whose scores are at least `scores`."""
         span = self.spans.get(cell, slice(0, 0))
-        below = np.searchsorted(self._scores[span], scores)
+        below = np.searchsorted(self._sorted[span], scores)
         if self._mass is None:
             images = span.stop - span.start + 1
             return (images - below) / images

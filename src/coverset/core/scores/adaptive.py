@@ -15,7 +15,10 @@ class Aps(ByRank):
     uses_place = False
 
     def of_ranking(self, rows: Rows, ranking: Ranking, share: np.ndarray) -> np.ndarray:
-        return (ranking.above + share * ranking.own) / MASS_UNITS
+        scores = share * ranking.own
+        scores += ranking.above
+        scores *= 1 / MASS_UNITS
+        return scores
 
 
 @SCORES.register("raps")

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from coverset.core import layout
 from coverset.core.rows import Ranking, Rows
 from coverset.core.scores.score import Formula
 
@@ -15,6 +16,7 @@ _FEWEST_RANKS = 128
 class ByRank(Formula):
     """Write `of_ranking`, and all three ways to score follow from it."""
 
+    any_layout = True
     # False spares counting the likelier classes where the formula does not read `place`.
     uses_place: ClassVar[bool] = True
 
@@ -37,7 +39,7 @@ class ByRank(Formula):
         above = np.einsum("ij->i", mass, dtype=np.float64)[:, None]
         place = np.zeros((1, 1), dtype=np.int32)
         if self.uses_place:
-            place = likelier.view(np.uint8).sum(axis=1, keepdims=True, dtype=np.int32)
+            place = layout.row_counts(likelier).astype(np.int32)[:, None]
         return self.of_ranking(rows, Ranking(above, rows.mass(own), place), self.share(rows, seed))[:, 0]
 
     def within(self, rows: Rows, limits: np.ndarray, seed: int, out: np.ndarray) -> None:
@@ -64,10 +66,23 @@ class ByRank(Formula):
     def _last_passing(
         self, rows: Rows, ranked: np.ndarray, limits: np.ndarray, seed: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The last (r, 1) of each row's `ranked` outputs that passes, and how many do (r,).
+        """The last (r, 1) of each row's `ranked` outputs that passes, and how many do (r,)."""
+        if layout.in_planes(ranked):
+            kept = layout.row_counts(self._of_ranked(rows, ranked, seed) <= limits)
+        else:
+            kept = self._count_passing(rows, ranked, limits, seed)
+        least = layout.picked(ranked, np.maximum(kept, 1) - 1)
+        least[np.flatnonzero(kept == 0)] = np.inf
+        return least[:, None], kept
 
-        Scores rise with rank, so it is found by scoring every `step`-th rank and then one stretch of ranks.
-        """
+    def _of_ranked(self, rows: Rows, ranked: np.ndarray, seed: int) -> np.ndarray:
+        """The scores of `ranked` outputs. They rise along a row, and the first of a tie stands for all of it."""
+        mass = rows.mass(ranked)
+        places = np.arange(ranked.shape[1])
+        return self.of_ranking(rows, Ranking(layout.sums_before(mass), mass, places), self.share(rows, seed))
+
+    def _count_passing(self, rows: Rows, ranked: np.ndarray, limits: np.ndarray, seed: int) -> np.ndarray:
+        """How many `ranked` outputs pass (r,), from the scores of every `step`-th rank and of one stretch."""
         mass = rows.mass(ranked)
         share = self.share(rows, seed)
         width = ranked.shape[1]
@@ -83,5 +98,4 @@ class ByRank(Formula):
         own = mass.take(np.minimum(places, width - 1) + rows.index[:, None] * width)
         above = before[rows.index, stretch][:, None] + np.cumsum(own, axis=1, dtype=np.float64) - own
         passed = (self.of_ranking(rows, Ranking(above, own, places), share) <= limits) & (places < width)
-        kept = places[:, 0] + passed.sum(axis=1)
-        return np.where(kept > 0, ranked[rows.index, kept - 1], np.inf)[:, None], kept
+        return places[:, 0] + passed.sum(axis=1)

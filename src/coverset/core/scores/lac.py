@@ -13,6 +13,8 @@ from coverset.core.scores.score import SCORES, Formula
 class Lac(Formula):
     """-log p. It gives the sets of 1 - p, which would saturate under shift."""
 
+    any_layout = True
+
     def of_all(self, rows: Rows, seed: int) -> np.ndarray:
         return rows.neg_log_prob(rows.values)
 
@@ -28,6 +30,7 @@ class Prior(Formula):
     """-log(p / prior)."""
 
     defaults: ClassVar = {"prior": "auto"}
+    any_layout = True
 
     @cached_property
     def _log_prior(self) -> np.ndarray:

@@ -10,5 +10,7 @@ from coverset.core.scores.score import SCORES, Formula
 class Logit(Formula):
     """The class's own output, negated, with no softmax."""
 
+    any_layout = True
+
     def of_all(self, rows: Rows, seed: int) -> np.ndarray:
         return -rows.values

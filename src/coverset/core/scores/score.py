@@ -32,6 +32,8 @@ class Formula(ABC):
     defaults: ClassVar[Mapping[str, object]] = {}
     # False if its threshold is 1 - alpha itself, whatever the calibration images say.
     calibrated: ClassVar[bool] = True
+    # True if it takes no rounded sum along a row, so that `Rows` may choose the quicker layout.
+    any_layout: ClassVar[bool] = False
 
     def __init__(self, options: "Score") -> None:
         self.options = options
@@ -146,11 +148,12 @@ class Score:
 
     def rows(self, values: np.ndarray, kind: str, first: int = 0) -> Rows:
         """Outputs at this score's temperature."""
-        rows = Rows(values, kind, first)
+        any_layout = SCORES[self.name].any_layout
+        rows = Rows(values, kind, first, any_layout=any_layout)
         if self.temperature == 1:
             return rows
         logits = rows.neg_log_prob(rows.values) / np.float32(-float(self.temperature))
-        return Rows(logits, "logits", first)
+        return Rows(logits, "logits", first, any_layout=any_layout)
 
 
 @cache
