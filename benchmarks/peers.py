@@ -3,10 +3,15 @@
 They need an environment of their own. docs/performance.md says how to make it.
 """
 
+import sys
+from types import ModuleType
+
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 ALPHA = 0.1
+# TorchCP's part for graphs imports torch_geometric, which needs the TorchScript that torch has dropped.
+sys.modules["torchcp.graph"] = ModuleType("torchcp.graph")
 
 
 class Given(ClassifierMixin, BaseEstimator):

@@ -83,3 +83,18 @@ def test_a_bad_row_is_named_in_either_layout(classes, any_layout, start, message
     values[130, :3] = start
     with pytest.raises(cs.CoversetError, match=message):
         Rows(values, "probabilities", 1000, any_layout=any_layout)
+
+
+@pytest.mark.parametrize("classes", [3, 200])
+def test_a_negative_zero_is_a_probability_and_never_the_top(classes):
+    values = softmax(classified(ROWS, classes)[0])
+    values[130] = 0
+    values[130, :3] = [-0.0, 0.4, 0.6]
+    assert np.array_equal(Rows(values, "probabilities", any_layout=True).top, values.argmax(axis=1))
+
+
+def test_a_block_is_transposed_whole():
+    values, _ = classified(9001, 11)
+    planes = layout.arranged(values.astype(np.float64))
+    assert layout.in_planes(planes)
+    assert np.array_equal(planes, values)

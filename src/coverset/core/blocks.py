@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 # Smaller blocks lose more to handing the interpreter lock over than they gain from the cache.
-_BLOCK_VALUES = 1 << 20
+_BLOCK_VALUES = 1 << 19
 # Short rows take many passes, so their blocks must fit the nearer cache.
 _SHORT_ROW = 128
 _SHORT_BLOCK_VALUES = 200_000

@@ -159,12 +159,7 @@ class Recipe:
     ) -> Calibration:
         if len(outputs) == 0:
             raise CoversetError("There are no images to calibrate on.")
-        truth = outputs.true_classes(labels)
-        if truth.ndim > 1:
-            raise CoversetError(
-                "These images have several labels each, which only calibrate_multilabel takes. "
-                "On the command line, that is calibrate with `multilabel=True`."
-            )
+        truth = _own_labels(outputs, labels)
         self._check_calibrated(groups is not None or weights is not None)
         way, members = read_by(self.by, groups, outputs.groups, len(outputs), WAYS, outputs.ids)
         weights = by_id(weights, outputs.ids)
@@ -238,7 +233,7 @@ class Recipe:
             sample_rows=sample_rows,
             witness=outputs.witness.of_images(sample_rows) if outputs.witness else outputs.witness,
             scores=sealed(scores),
-            labels=frozen(data.labels),
+            labels=sealed(data.labels),
             partition=partition,
             cells=sealed(cells),
             weights=None if data.weights is None else frozen(data.weights),
@@ -258,6 +253,17 @@ class Recipe:
             fault = "gives a row another score alone than in a batch, so no guarantee would hold"
             check_own_score(calibration, fault)
         return calibration
+
+
+def _own_labels(outputs: Outputs, labels: ArrayLike | None) -> np.ndarray:
+    """The class indices (n,), in an array that the caller does not hold."""
+    truth = outputs.true_classes(labels)
+    if truth.ndim > 1:
+        raise CoversetError(
+            "These images have several labels each, which only calibrate_multilabel takes. "
+            "On the command line, that is calibrate with `multilabel=True`."
+        )
+    return truth.copy() if truth is outputs.labels else truth  # any others were just encoded
 
 
 def _of_polygons(calibration: Calibration, pixels: _Labelled) -> Calibration:

@@ -48,18 +48,16 @@ def _rounding_explains(values: np.ndarray, total: np.ndarray) -> np.ndarray:
     return np.abs(total - 1) <= count * step / 2 + 1e-6
 
 
-def _plainly_probabilities(values: np.ndarray) -> bool:
-    """Whether every row passes with room to spare, so that the order of its sum cannot matter."""
+def _plainly_sum_to_one(values: np.ndarray) -> bool:
+    """Whether every row does so with room to spare, so that the order of its sum cannot matter."""
     total = np.einsum("ij->i", values)
     room = SUM_TOLERANCE / 2
-    return bool(
-        total.min(initial=1) > 1 - room and total.max(initial=1) < 1 + room and values.min(initial=0) >= 0
-    )
+    return bool(total.min(initial=1) > 1 - room and total.max(initial=1) < 1 + room)
 
 
-def check_probabilities(values: np.ndarray, first: int) -> None:
+def check_probabilities(values: np.ndarray, first: int, *, none_negative: bool = False) -> None:
     """Refuse a row that is not probabilities. `first` is the number of the first row."""
-    if _plainly_probabilities(values):
+    if _plainly_sum_to_one(values) and (none_negative or values.min(initial=0) >= 0):
         return
     valid = is_probability(np.ascontiguousarray(values))
     if valid.all():

@@ -8,6 +8,8 @@ import numpy as np
 
 # Up to this many classes, it pays to transpose a block.
 _MOST_TO_TRANSPOSE = 48
+# A transposing copy reads its source once for each class, so it goes in pieces that stay in the cache.
+_VALUES_TO_TRANSPOSE = 40_000
 # NumPy sums longer rows by halves, which `row_sums` does not follow.
 _MOST_PLANES = 128
 _LANES = 8
@@ -15,6 +17,7 @@ _LANES = 8
 _MOST_PLANES_TO_SORT = 20
 # With fewer rows, NumPy's one slow call beats several quick ones.
 _FEWEST_ROWS = 128
+_SIGN_BIT = 1 << 31
 
 
 def in_planes(values: np.ndarray) -> bool:
@@ -31,9 +34,13 @@ def arranged(values: np.ndarray) -> np.ndarray:
     """`values` as float32 in the quicker layout, without a copy if they are so already."""
     if not suits_planes(values):
         return np.ascontiguousarray(values, dtype=np.float32)
-    if in_planes(values) and values.dtype == np.float32:
-        return values
-    return np.asfortranarray(values, dtype=np.float32)
+    if in_planes(values):
+        return values.astype(np.float32, copy=False)
+    planes = np.empty(values.shape, dtype=np.float32, order="F")
+    step = _VALUES_TO_TRANSPOSE // values.shape[1]
+    for start in range(0, len(values), step):
+        planes[start : start + step] = values[start : start + step]
+    return planes
 
 
 def flat_places(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -74,6 +81,15 @@ def row_maxima(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return top, picked(values, top)
 
 
+def unsigned_maxima(values: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """`row_maxima` of float32 `values`, or None if any has a minus sign. One pass finds both.
+
+    Read as unsigned integers, positive floats keep their order, and any negative one is above them all.
+    """
+    top, bits = row_maxima(values.view(np.uint32))
+    return (top, bits.view(np.float32)) if bits.max(initial=0) < _SIGN_BIT else None
+
+
 def row_sums(values: np.ndarray) -> np.ndarray:
     """Each row's sum (r,), added in the order in which NumPy adds a row that is contiguous."""
     if not in_planes(values):
@@ -101,8 +117,9 @@ def row_counts(mask: np.ndarray) -> np.ndarray:
 
 
 def sums_before(values: np.ndarray) -> np.ndarray:
-    """For each of `values`, which are whole numbers, the float64 sum of those before it in its row."""
-    before = np.empty_like(values, dtype=np.float64)
+    """For each of `values`, which are whole numbers, the exact sum of those before it in its row."""
+    # NumPy accumulates integers eight times as fast as floats, but converts to floats faster.
+    before = np.empty_like(values, dtype=np.float64 if in_planes(values) else np.int64)
     before[:, 0] = 0
     before[:, 1:] = values[:, :-1]
     if not in_planes(values):

@@ -57,9 +57,11 @@ class Rows:
             values = values.astype(np.float32, copy=False) if xp is np else values
             other = xp.zeros_like(values) if self.from_logits else 1 - values
             values = xp.vstack([other.T, values.T]).T
+        unsigned = None
         if xp is np:
             values = layout.arranged(values) if any_layout else np.ascontiguousarray(values, dtype=np.float32)
-            self.top, peak = layout.row_maxima(values)
+            unsigned = None if self.from_logits else layout.unsigned_maxima(values)
+            self.top, peak = unsigned or layout.row_maxima(values)
         else:
             peak, self.top = values.max(dim=1)
         self.values = values
@@ -73,7 +75,7 @@ class Rows:
             xp.exp(self._exp, out=self._exp)
             self._rest = self._sum_without_top()
         else:
-            check_probabilities(to_numpy(values, "outputs"), first)
+            check_probabilities(to_numpy(values, "outputs"), first, none_negative=bool(unsigned))
 
     def _sum_without_top(self) -> Any:
         """Without the top class's 1, very confident rows stay apart instead of tying at p = 1."""
@@ -121,10 +123,11 @@ class Rows:
         if self.from_logits or self.values.size < max(_WORTH_SCREENING, 8 * limits.size):
             np.less_equal(self.neg_log_prob(self.values), limits, out=out)
             return
+        if limits.size == 1 and (least := _least_within(limits.item())) is not None:
+            np.greater_equal(self.values, least, out=out)
+            return
         # Logarithms are the slow part, and only a probability within rounding of exp(-limit) needs one.
-        slack = 1e-6 * (1 + np.minimum(np.abs(limits, dtype=np.float64), 200))
-        low = np.exp(np.minimum(-slack - limits, 1)).astype(np.float32)
-        high = np.exp(np.minimum(slack - limits, 1)).astype(np.float32)
+        low, high = _doubtful_range(limits)
         np.greater(self.values, high, out=out)
         possible = self.values >= low
         if np.count_nonzero(possible) > np.count_nonzero(out):
@@ -156,8 +159,7 @@ class Rows:
             return _ranking_by_pairs(self.values, own)
         order = np.argsort(-self.values, axis=1) + self.index[:, None] * width
         ranked = self.values.take(order)
-        mass = own.take(order)
-        above = np.cumsum(mass, axis=1, dtype=np.float64) - mass
+        above = layout.sums_before(own.take(order))
         place = np.arange(width, dtype=np.int32)
         tied = ranked[:, 1:] == ranked[:, :-1]
         if tied.any():
@@ -181,6 +183,26 @@ class Rows:
             mixed ^= mixed >> 31
             mixed *= np.uint64(multiplier)
         return ((mixed >> 11).view(np.int64) * 2.0**-53)[:, None]
+
+
+def _doubtful_range(limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The probabilities between which rounding decides whether -log p is within each of `limits`."""
+    slack = 1e-6 * (1 + np.minimum(np.abs(limits, dtype=np.float64), 200))
+    low = np.exp(np.minimum(-slack - limits, 1)).astype(np.float32)
+    high = np.exp(np.minimum(slack - limits, 1)).astype(np.float32)
+    return low, high
+
+
+@lru_cache(maxsize=64)
+def _least_within(limit: float) -> np.float32 | None:
+    """The least probability whose -log is within `limit`. None if rounding leaves no one such edge."""
+    low, high = _doubtful_range(np.array([limit], dtype=np.float32))
+    # Positive floats count up as their bits do.
+    doubtful = np.arange(low.view(np.int32)[0], high.view(np.int32)[0] + 2, dtype=np.int32).view(np.float32)
+    with np.errstate(divide="ignore"):
+        within = -np.log(doubtful) <= np.float32(limit)
+    first = within.argmax()
+    return doubtful[first] if within[first:].all() else None
 
 
 def _ranking_by_pairs(values: np.ndarray, own: np.ndarray) -> Ranking:

@@ -11,6 +11,9 @@ from coverset.core.rows import Ranking, Rows
 from coverset.core.scores.score import Formula
 
 _FEWEST_RANKS = 128
+# With limits by class: the fewest classes that are worth sorting into tiers, and how many make a tier.
+_FEWEST_FOR_TIERS = 64
+_TIER_SIZE = 40
 
 
 class ByRank(Formula):
@@ -45,8 +48,32 @@ class ByRank(Formula):
     def within(self, rows: Rows, limits: np.ndarray, seed: int, out: np.ndarray) -> None:
         if limits.shape[1] == 1:
             np.greater_equal(rows.values, self._least_kept(rows, limits, seed), out=out)
+        elif len(limits) == 1 and limits.size >= _FEWEST_FOR_TIERS and not layout.in_planes(rows.values):
+            self._within_by_class(rows, limits[0], seed, out)
         else:
             super().within(rows, limits, seed, out)
+
+    def _within_by_class(self, rows: Rows, limits: np.ndarray, seed: int, out: np.ndarray) -> None:
+        """`within` for one limit a class (classes,), with no need to know which class has which rank.
+
+        Classes with similar limits form a tier. In each row, the limits at the two ends of a tier admit
+        outputs down to two bounds, and only an output between those needs its own score.
+        """
+        width = len(limits)
+        ranked = rows.likeliest(width)
+        scores = self._of_ranked(rows, ranked, seed)
+
+        edges = np.unique(np.append(np.sort(limits)[::_TIER_SIZE], limits.max()))
+        kept = _count_leading(np.less_equal, scores, rows.index[:, None], edges)
+        bounds = np.where(kept > 0, ranked[rows.index[:, None], kept - 1], np.inf)
+        lower_edge = edges.searchsorted(limits, "right") - 1
+        upper_edge = edges.searchsorted(limits, "left")
+        np.greater_equal(rows.values, bounds.take(lower_edge, axis=1), out=out)
+        possible = rows.values >= bounds.take(upper_edge, axis=1)
+
+        images, classes = layout.true_places(possible != out)
+        places = _count_leading(np.greater, ranked, images, rows.values[images, classes])
+        out[images, classes] = scores[images, places] <= limits[classes]
 
     def _least_kept(self, rows: Rows, limits: np.ndarray, seed: int) -> np.ndarray:
         """The lowest output (r, 1) that one limit a row admits."""
@@ -90,12 +117,25 @@ class ByRank(Formula):
 
         starts = np.arange(0, width, step)
         stretches = np.add.reduceat(mass, starts, axis=1, dtype=np.float64)
-        before = np.cumsum(stretches, axis=1) - stretches
+        before = layout.sums_before(stretches)
         passed = self.of_ranking(rows, Ranking(before, mass[:, starts], starts), share) <= limits
         stretch = passed[:, 1:].sum(axis=1)
 
         places = (stretch * step)[:, None] + np.arange(step)
         own = mass.take(np.minimum(places, width - 1) + rows.index[:, None] * width)
-        above = before[rows.index, stretch][:, None] + np.cumsum(own, axis=1, dtype=np.float64) - own
+        above = before[rows.index, stretch][:, None] + layout.sums_before(own)
         passed = (self.of_ranking(rows, Ranking(above, own, places), share) <= limits) & (places < width)
         return places[:, 0] + passed.sum(axis=1)
+
+
+def _count_leading(passes: np.ufunc, table: np.ndarray, rows: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """For each of `rows` of a sorted table, how many of its first values pass against its target, by bisection."""
+    flat = table.ravel()
+    starts = rows * table.shape[1]
+    places = starts + np.zeros(targets.shape, dtype=np.intp)
+    left = table.shape[1]
+    while left > 1:
+        half = left // 2
+        places += half * passes(flat.take(places + half), targets)
+        left -= half
+    return places - starts + passes(flat.take(places), targets)
