@@ -10,7 +10,7 @@ from coverset.core.rows import centred_logits
 _MOST_COMPARED = 500
 _MOST_DIRECTIONS = 128
 _SCREEN = 8
-_ROWS_AT_ONCE = 4096
+_VALUES_AT_ONCE = 1 << 18
 _TINY = 1e-6
 
 
@@ -41,32 +41,41 @@ def _beyond(
     count = min(len(old), _MOST_COMPARED)
     known = flat(old[np.arange(count) * len(old) // count])
     centre = known.mean(axis=0)
-    spread = known.std(axis=0) + _TINY if standardise else np.float32(1)
+    spread = known.std(axis=0) + _TINY if standardise else None
     basis = None
     if known.shape[1] > _MOST_DIRECTIONS:
         basis = np.random.default_rng(0).standard_normal((known.shape[1], _MOST_DIRECTIONS), dtype=np.float32)
 
     def placed(rows: np.ndarray) -> np.ndarray:
-        scaled = (rows - centre) / spread
+        scaled = rows - centre if spread is None else (rows - centre) / spread
         return scaled if basis is None else scaled @ basis
 
     points = placed(known)
-    apart = _squared_distances(points, points)
+    lengths = _squared_lengths(points)
+    apart = _distances_less_lengths(points, points)
     np.fill_diagonal(apart, np.inf)
     # Rounding must not flag an image that equals a calibration image.
-    limit = apart.min(axis=1).max() + _TINY * (1 + np.square(points).sum(axis=1).max())
+    limit = (apart.min(axis=0) + lengths).max() + _TINY * (1 + lengths.max())
     flags = np.zeros(len(new), dtype=bool)
-    for start in range(0, len(new), _ROWS_AT_ONCE):
-        part = slice(start, start + _ROWS_AT_ONCE)
-        rows = placed(flat(new[part]))
+    step = max(1, _VALUES_AT_ONCE // max(known.shape[1], _MOST_DIRECTIONS))
+    for start in range(0, len(new), step):
+        rows = placed(flat(new[start : start + step]))
         # Most images are near one of a few points, and need no more be compared.
-        far = np.flatnonzero(_squared_distances(rows, points[::_SCREEN]).min(axis=1) > limit)
-        flags[start + far] = _squared_distances(rows[far], points).min(axis=1) > limit
+        far = np.flatnonzero(_squared_to_nearest(rows, points[::_SCREEN]) > limit)
+        flags[start + far] = _squared_to_nearest(rows[far], points) > limit
     return flags
 
 
-def _squared_distances(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
-    distances = rows @ (-2 * points.T)
-    distances += np.square(points).sum(axis=1)
-    distances += np.square(rows).sum(axis=1)[:, None]
+def _squared_to_nearest(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return _distances_less_lengths(rows, points).min(axis=0) + _squared_lengths(rows)
+
+
+def _distances_less_lengths(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Squared distances (points, rows), less each row's squared length, which does not change its nearest."""
+    distances = (-2 * points) @ rows.T
+    distances += _squared_lengths(points)[:, None]
     return distances
+
+
+def _squared_lengths(rows: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", rows, rows)

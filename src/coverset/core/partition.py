@@ -106,7 +106,9 @@ class Partition:
         short = np.flatnonzero(counts < least)
         if not short.size:
             return None
-        named = [f"{self.name(c)} has {counts[c]} and needs {least[c]:.0f}" for c in short[:_MOST_NAMED]]
+        named = [
+            f"{self.name(c)} has {counts[c]} and needs {least[c]:.0f}" for c in short[:_MOST_NAMED].tolist()
+        ]
         rest = f", and {len(short) - len(named)} more are short" if len(short) > len(named) else ""
         effect = "Such a class is always kept" if self.by_class else "Those sets hold every class"
         return f"Too few images for {purpose}: {', '.join(named)}{rest}. {effect}."

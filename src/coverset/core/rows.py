@@ -225,8 +225,9 @@ def _unsorted(values: np.ndarray, order: np.ndarray) -> np.ndarray:
 def centred_logits(values: np.ndarray, kind: str) -> np.ndarray:
     """Finite log-probabilities (n, classes), less each row's mean."""
     rows = Rows(values, kind)
-    logits = np.maximum(-rows.neg_log_prob(rows.values), _LEAST_LOG_P)
-    return logits - logits.mean(axis=1, keepdims=True)
+    costs = rows.neg_log_prob(rows.values)
+    np.minimum(costs, -_LEAST_LOG_P, out=costs)
+    return np.subtract(costs.mean(axis=1, keepdims=True), costs, out=costs)
 
 
 def top_signals(values: np.ndarray, kind: str) -> Signals:

@@ -1,10 +1,10 @@
 """`PredictionSets`: a set of classes for each image, and what is known of each."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -207,7 +207,7 @@ class PredictionSets:
         for start in range(0, len(self), step):
             block = self.mask[start : start + step]
             kept = names[np.flatnonzero(block) % len(names)].tolist()
-            ends = np.cumsum(np.count_nonzero(block, axis=1)).tolist()
+            ends = np.cumsum(layout.row_counts(block), dtype=np.intp).tolist()
             yield from (kept[first:last] for first, last in pairwise([0, *ends]))
 
     def true_classes(self, labels: ArrayLike | Outputs | None = None) -> np.ndarray:
@@ -230,18 +230,34 @@ class PredictionSets:
 
     def records(self) -> Iterator[Record]:
         """A row for each image, and then for each skipped one."""
-        shift = str(self.shift)
+        yield from map(Record._make, zip(*self.record_columns().values(), strict=True))
+        yield from self.skipped_records()
+
+    def record_columns(self) -> dict[str, Iterable[Any]]:
+        """Each field of `Record`, in its order, for the images that have a set."""
+
+        def cells(column: np.ndarray | None) -> list[Any]:
+            return [None] * len(self) if column is None else column.tolist()
+
         probabilities = None if self.probabilities is None else self.probabilities.astype(float).round(6)
         decisions = None if self.accepted is None else np.where(self.accepted, "accept", "review")
-        columns = (self.ids, self.guarantees, self.top, probabilities, self.unusual, decisions)
-        cells = ([None] * len(self) if column is None else column.tolist() for column in columns)
-        rows = zip(self, self._notes(), *cells, strict=True)
-        for kept, note, name, kind, top, probability, unusual, decision in rows:
-            yield Record(
-                name, kept, len(kept), kind, note, shift, self.classes[top], probability, unusual, decision
-            )
+        return {
+            "id": cells(self.ids),
+            "classes": iter(self),
+            "size": cells(self.sizes),
+            "guarantee": cells(self.guarantees),
+            "note": self._notes(),
+            "shift": [str(self.shift)] * len(self),
+            "top": cells(np.array(self.classes, dtype=object)[self.top]),
+            "probability": cells(probabilities),
+            "unusual": cells(self.unusual),
+            "decision": cells(decisions),
+        }
+
+    def skipped_records(self) -> Iterator[Record]:
+        decision = None if self.accepted is None else "review"
         for name, reason in self.skipped.items():
-            yield Record(name, note=f"no set: {reason}", decision=None if decisions is None else "review")
+            yield Record(name, note=f"no set: {reason}", decision=decision)
 
     def _notes(self) -> list[str]:
         noted = self.learnt_from if self.nodata is None else self.learnt_from | (self.nodata != 0)

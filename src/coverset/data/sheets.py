@@ -112,7 +112,8 @@ def _holds_files(field: pa.Field) -> bool:
 def _workbook_text(path: Path) -> str:
     """The one sheet that holds a table as CSV, so that it is then read as any other table is."""
     with python_calamine.CalamineWorkbook.from_path(str(path)) as book:
-        filled = [sheet for sheet in map(book.get_sheet_by_name, book.sheet_names) if sheet.height]
+        sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names]
+        filled = [sheet for sheet in sheets if sheet.height]
         tables = filled if len(filled) == 1 else list(filter(_holds_a_table, filled))
         if len(tables) != 1:
             names = listing(sheet.name for sheet in tables or filled) or "none"
@@ -140,20 +141,22 @@ def _holds_a_table(sheet: python_calamine.CalamineSheet) -> bool:
     return number_rows > 1
 
 
-def _file_table(path: Path) -> Table:
+def _decoded(data: bytes) -> str:
+    """The text in `data`, or nothing if it holds none."""
+    if data.isascii() and b"\0" not in data:
+        return data.decode("ascii")
     # With one character to judge, the first of these that decodes the whole file wins. Given more, the library
     # finds a table of numbers so unlike prose that it may take valid UTF-8 for Windows-1252.
     decoded = charset_normalizer.from_bytes(
-        path.read_bytes(),
-        steps=1,
-        chunk_size=1,
-        cp_isolation=["utf_8", "utf_16", "cp1252"],
-        preemptive_behaviour=False,
+        data, steps=1, chunk_size=1, cp_isolation=["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False
     ).best()
-    text = "" if decoded is None else str(decoded).lstrip("\ufeff")
+    return "" if decoded is None else str(decoded).lstrip("\ufeff")
+
+
+def _file_table(path: Path) -> Table:
+    text = _decoded(path.read_bytes())
     if not text or text.isspace() or "\0" in text[:4]:
         raise CoversetError("The file is empty or is not text. Save the table as UTF-8 CSV.")
-    del decoded
     delimiter = delimited.find_delimiter(text)
     if delimiter == " ":
         text = delimited.with_single_spaces(text)
@@ -170,7 +173,7 @@ def _text_table(text: str, delimiter: str, check_quotes: bool = False) -> Table:
         pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES, use_threads=threaded),
         pyarrow.csv.ParseOptions(
             delimiter=delimiter,
-            newlines_in_values=True,
+            newlines_in_values='"' in text,
             invalid_row_handler=lambda row: "error" if row.text.replace(delimiter, "").strip() else "skip",
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),

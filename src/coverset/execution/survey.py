@@ -163,7 +163,7 @@ class Survey:
             odd, usual = sorted((bright, dim), key=len)
             others = f", as do {len(odd) - 1} more" if len(odd) > 1 else ""
             raise CoversetError(
-                f"Image {self._ids[odd.min()]} holds values {self._span(odd)}{others}, but the others hold "
+                f"Image {self._ids[int(odd.min())]} holds values {self._span(odd)}{others}, but the others hold "
                 f"{self._span(usual)}. Convert them to one unit, or give a value that stands for no data as "
                 "`nodata=`."
             )

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
@@ -17,6 +18,7 @@ from coverset.storage.atomic import replacing
 from coverset.storage.destinations import Kind, check_destination
 
 _FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
+_NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 
 
 def write_sets(sets: PredictionSets, path: PathLike) -> None:
@@ -62,14 +64,33 @@ def _write_parquet(sets: PredictionSets, path: Path) -> None:
 def write_csv(sets: PredictionSets, file: TextIO) -> None:
     writer = csv.writer(file)
     writer.writerow(Record._fields)
+    file.writelines(f"{line}\r\n" for line in map(",".join, zip(*_csv_columns(sets), strict=True)))
+    writer.writerows(row._replace(id=inert(row.id)) for row in sets.skipped_records())
+
+
+def _csv_columns(sets: PredictionSets) -> Iterator[Iterable[str]]:
+    """The cells as the csv module would write them. It is slow, since it looks at every character."""
     escaped = Classes(name.replace("\\", "\\\\").replace("|", "\\|") for name in sets.classes)
-    plain: dict[str | None, str] = dict(zip(escaped, map(inert, sets.classes), strict=True))
-    for row in replace(sets, classes=escaped).records():
-        names = inert("|".join(row.classes or ()))
-        top = plain.get(row.top)
-        unusual = None if row.unusual is None else int(row.unusual)
-        first = (inert(row.id), names, row.size, row.guarantee, inert(row.note), row.shift)
-        writer.writerow((*first, top, row.probability, unusual, row.decision))
+    tops = dict(zip(escaped, map(_csv_cell, sets.classes), strict=True))
+    plain = not any(_NEEDS_QUOTES.search(name) or _FORMULA.match(name) for name in escaped)
+    for name, column in replace(sets, classes=escaped).record_columns().items():
+        if name == "classes":
+            joined = map("|".join, column)
+            yield joined if plain else map(_csv_cell, joined)
+        elif name == "id":
+            yield map(_csv_cell, column)
+        elif name == "probability":
+            yield ("" if value is None else repr(value) for value in column)
+        else:  # few distinct values
+            cells = tops if name == "top" else {value: _csv_cell(value) for value in set(column)}
+            yield map(cells.__getitem__, column)
+
+
+def _csv_cell(value: str | int | None) -> str:
+    if not isinstance(value, str):
+        return "" if value is None else str(int(value))
+    text = inert(value)
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def write_p_values(found: PValues, ids: np.ndarray, path: PathLike) -> None:
