@@ -1,5 +1,7 @@
 """The quick ways to a set must give what comparing each score with its limit gives."""
 
+from dataclasses import replace
+
 import numpy as np
 from helpers import classified, softmax
 from hypothesis import example, given
@@ -53,3 +55,21 @@ def test_a_calibration_neither_shares_nor_freezes_the_labels_that_it_is_given():
     assert not np.shares_memory(cs.calibrate(outputs).labels, outputs.labels)
     assert labels.flags.writeable
     assert outputs.labels.flags.writeable
+
+
+@given(st.booleans(), st.sampled_from([0, 0.5]), st.booleans(), st.booleans(), st.booleans())
+def test_an_adapted_copy_takes_over_only_what_is_unchanged(changes_sets, offset, moved, weighted, again):
+    calibration = cs.calibrate(*classified(100))
+    if again:
+        calibration = calibration.with_adaptation(cs.Adaptation("earlier", offset=2))
+    adaptation = cs.Adaptation(
+        "own",
+        changes_sets=changes_sets,
+        offset=offset,
+        thresholds=np.array([[1.0]]) if moved else None,
+        weights=np.arange(100.0) ** 4 if weighted else None,
+    )
+    adapted = calibration.with_adaptation(adaptation)
+    afresh = replace(calibration, adaptation=adaptation)
+    assert np.array_equal(adapted.thresholds, afresh.thresholds)
+    assert adapted.guarantee == afresh.guarantee

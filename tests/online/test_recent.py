@@ -75,3 +75,18 @@ def test_a_monitor_reports_harm_from_its_alarm_on():
         status = monitor.observe(new[start : start + 20])
     truth = np.mean(new.logits.argmax(axis=1) == new.labels)
     assert status.alarm and status.estimated_accuracy.value == pytest.approx(truth, abs=0.06)
+
+
+def test_a_pool_in_memory_is_as_one_in_a_file_even_after_calls_that_fail(tmp_path):
+    batches = [witnessed(3, day, 0.5) for day in range(1, 12)]
+    results = []
+    for path in (None, tmp_path / "live.state"):
+        predictor = cs.Predictor(CALIBRATION, stream=cs.Stream(CALIBRATION, path))
+        results.append([])
+        for day, batch in enumerate(batches):
+            results[-1].append(predictor.predict(batch, id_prefix=f"{day}/"))
+            with pytest.raises(cs.CoversetError, match="already used"):
+                predictor.predict(witnessed(12, 99), id_prefix=f"{day}/")
+    for held, stored in zip(*results, strict=True):
+        assert held.shift == stored.shift
+        assert np.array_equal(held.mask, stored.mask)

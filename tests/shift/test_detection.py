@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 from helpers import classified
+from hypothesis import given
+from hypothesis import strategies as st
 from shifted import world
 
 import coverset as cs
@@ -86,3 +88,32 @@ def test_false_alarms_keep_their_rate_when_images_change_sides_in_blocks(monkeyp
     shifts = [shift_of(cs.calibrate(world(203, seed)), world(107, 1000 + seed)) for seed in range(300)]
     assert 0.05 < np.mean([shift.p_value <= 0.1 for shift in shifts]) < 0.15
     assert shift_of(cs.calibrate(world(203, 0)), world(107, 1, 0.6)).found
+
+
+def test_one_image_raises_false_alarms_at_their_rate_though_the_calibration_is_in_order():
+    p_values = []
+    for seed in range(60):
+        old = world(450, seed)
+        calibration = cs.calibrate(old[np.lexsort([old.logits.max(axis=1), old.labels])])
+        new = world(40, 1000 + seed)
+        p_values += [shift_of(calibration, new[row]).p_value for row in range(len(new))]
+    assert 0.004 < np.mean(np.array(p_values) <= 0.01) < 0.018
+    assert 0.05 < np.mean(np.array(p_values) <= 0.1) < 0.12  # images of one class may tie
+
+
+@given(st.integers(200, 900), st.floats(6, 50), st.sampled_from([-1, 1]), st.integers(0, 99))
+def test_one_image_far_out_in_a_signal_names_it_with_its_change(count, spreads, side, seed):
+    loss = np.random.default_rng(seed).uniform(-1, 1, count) * 3**0.5 + 100
+    calibration = cs.calibrate(with_loss(loss, seed))
+    shift = shift_of(calibration, with_loss(np.array([100 + side * spreads]), seed))
+    assert shift.found
+    assert shift.moved["reconstruction loss"] == pytest.approx(side * spreads, rel=0.25)
+
+
+def test_one_image_with_nodata_stands_out_where_no_calibration_image_had_any():
+    logits, labels = classified(300)
+    calibration = cs.calibrate(cs.Outputs(logits, labels=labels, signals={"nodata": np.zeros(300)}))
+    assert not shift_of(calibration, cs.Outputs(logits[:1], signals={"nodata": [0.0]})).found
+    assert not shift_of(calibration, cs.Outputs(logits[:1])).found
+    shift = shift_of(calibration, cs.Outputs(logits[:1], signals={"nodata": [0.2]}))
+    assert list(shift.moved) == ["share of nodata"]

@@ -108,8 +108,8 @@ def _starting_risks(pilot: np.ndarray, tested: int, max_error: float, risk: floa
         1, np.maximum(counts / max(tested, 1), _NEXT_START ** -np.arange(len(counts), 0, -1) / 2)
     )
     # Past the pilot's least sure image, a start takes in every image.
-    starts = np.quantile(np.append(pilot, _LIMITS[-1]), shares, method="higher")
-    places = np.searchsorted(_LIMITS, starts).clip(max=len(_LIMITS) - 1)
+    limits = np.quantile(np.append(pilot, _LIMITS[-1]), shares, method="higher")
+    places = np.searchsorted(_LIMITS, limits).clip(max=len(_LIMITS) - 1)
     return np.bincount(places, minlength=len(_LIMITS)) * risk / len(counts)
 
 

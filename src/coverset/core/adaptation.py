@@ -69,6 +69,11 @@ class Adaptation:
     figures: dict[str, float] = field(default_factory=dict)
 
     @property
+    def is_void(self) -> bool:
+        """Whether it leaves the thresholds and the guarantee as they are."""
+        return not (self.changes_sets or self.offset) and self.thresholds is None and self.weights is None
+
+    @property
     def diagnostics(self) -> dict[str, Any]:
         """`shift` and `figures` in one dict."""
         return {**(self.shift.to_dict() if self.shift else {}), **self.figures}

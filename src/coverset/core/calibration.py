@@ -100,7 +100,7 @@ class Calibration:
     def image_count(self) -> int:
         return len(self.scores)
 
-    @property
+    @cached_property
     def accuracy(self) -> float:
         """The share of the calibration images whose top class is the true one."""
         _, right = self.hits
@@ -211,7 +211,16 @@ class Calibration:
         if len(outputs) == 0:
             raise CoversetError("There are no images to adapt to.")
         adaptation = adapter.adapt(plain, outputs)
-        return replace(plain, adaptation=replace(adaptation, batch=outputs.checksum()))
+        return plain.with_adaptation(replace(adaptation, batch=outputs.checksum()))
+
+    def with_adaptation(self, adaptation: Adaptation) -> "Calibration":
+        """A copy with `adaptation`. It takes over what that leaves as it is, so that no request works it out anew."""
+        adapted = replace(self, adaptation=adaptation)
+        kept = ["accuracy", "acceptance"]
+        if self.adaptation is None and self.weights is None and adaptation.is_void:
+            kept += ["_table", "guarantee"]
+        vars(adapted).update({name: getattr(self, name) for name in kept})
+        return adapted
 
     def predict(
         self, outputs: ModelOutputs, *, groups: ArrayLike | None = None, weights: ArrayLike | None = None

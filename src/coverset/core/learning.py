@@ -102,6 +102,7 @@ class Prior:
         else:
             features = [directions(images.logits, self.logit_centre)]
         if images.witness is not None and self.witness_centre is not None:
+            assert self.witness_coefficients is not None
             features.append(directions(images.witness, self.witness_centre))
             opinion = softmax(with_intercept(features[-1]) @ self.witness_coefficients, axis=1)
             probabilities += self.witness_weight * (opinion - probabilities)

@@ -65,6 +65,9 @@ class Signals(Mapping[str, np.ndarray]):
             raise KeyError(name)
         return array
 
+    def __contains__(self, name: object) -> bool:
+        return getattr(self, str(name)) is not None if name in _KNOWN else name in self.others
+
     def __iter__(self) -> Iterator[str]:
         yield from (name for name in _KNOWN if getattr(self, name) is not None)
         yield from self.others

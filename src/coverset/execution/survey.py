@@ -1,5 +1,6 @@
 """What a job has seen of its images, and whether they can be taken together."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -91,7 +92,7 @@ class Survey:
     @property
     def value_range(self) -> tuple[float, float] | None:
         seen = self._seen
-        return (float(seen["low"].min()), float(seen["high"].max())) if len(seen) else None
+        return _range_of(seen) if len(seen) else None
 
     @property
     def extents(self) -> np.ndarray:
@@ -117,7 +118,7 @@ class Survey:
         layouts = {(storage.file_bands, storage.named_as) for storage in storages}
         file_bands, named_as = layouts.pop() if len(layouts) == 1 else (None, None)
         return ImageRecord(
-            value_range=self.value_range,
+            value_range=_range_of(seen),
             size=size,
             tiled=2 * sum(count for other, count in sizes.items() if is_about(other, size)) > len(seen),
             resolution=(float(resolutions.min()), float(resolutions.max())) if len(resolutions) else None,
@@ -132,10 +133,8 @@ class Survey:
     @staticmethod
     def _sizes(rows: np.ndarray) -> dict[tuple[int, int], int]:
         """How many images have each height and width."""
-        packed, counts = np.unique(rows["height"].astype(np.int64) << 32 | rows["width"], return_counts=True)
-        return {
-            divmod(key, 1 << 32): count for key, count in zip(packed.tolist(), counts.tolist(), strict=True)
-        }
+        counts = Counter(zip(rows["height"].tolist(), rows["width"].tolist(), strict=True))
+        return dict(sorted(counts.items()))
 
     def unlike_in_size(self, expected: ImageRecord) -> list[str]:
         """The georeferenced tiles that have another size than those of `expected`."""
@@ -170,6 +169,10 @@ class Survey:
 
     def _span(self, places: np.ndarray) -> str:
         return f"from {self._rows['low'][places].min():.4g} to {self._rows['high'][places].max():.4g}"
+
+
+def _range_of(rows: np.ndarray) -> tuple[float, float]:
+    return float(rows["low"].min()), float(rows["high"].max())
 
 
 def _check_together(storage: Storage, name: str, other: Storage, other_name: str) -> None:

@@ -95,7 +95,9 @@ class Monitor:
         self._seed = seed
         migrate = partial(migrate_monitor, self.calibration, np.random.default_rng(seed))
         self._file = StateFile(path, "monitor", migrate)
-        self._recent = RecentImages(self.calibration) if isinstance(self.calibration, Calibration) else None
+        self._recent = None
+        if isinstance(self.calibration, Calibration):
+            self._recent = RecentImages(self.calibration, in_memory=path is None)
         if self._file.exists:  # refuse a bad file before any image is read
             with self._file.changing() as tables:
                 self._checked_setup(tables)

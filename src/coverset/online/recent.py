@@ -1,5 +1,7 @@
 """The recent images of a stream or a monitor, pooled so that small batches are judged as one large one."""
 
+import itertools
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +36,7 @@ class Pool:
         shifted: whether a shift was then found.
         since: how many images had come before it last started afresh.
         labels: the labels that have come for images since then, each weighted by how recent its image is.
+        checksum: that of the examined part, which spares reading it for each request.
     """
 
     parts: int = 0
@@ -42,6 +45,12 @@ class Pool:
     shifted: bool = False
     since: int = 0
     labels: float = 0.0
+    checksum: int = 0
+
+    @property
+    def version(self) -> tuple[int, int]:
+        """What tells the examined part from any other."""
+        return self.looks, self.checksum
 
     @classmethod
     def read(cls, facts: Facts) -> "Pool":
@@ -52,14 +61,49 @@ class Pool:
         facts.put("recent", pack(self))
 
 
+class _ArchivedParts:
+    """Parts of the pool as facts that hold their images, for any process to read."""
+
+    def write(self, images: Outputs) -> bytes:
+        return archive.to_bytes(images)
+
+    def read(self, fact: bytes) -> Outputs:
+        return archive.from_bytes(fact, "The pool of recent images", None)
+
+    def take(self, facts: list[bytes]) -> list[Outputs]:
+        return list(map(self.read, facts))
+
+
+class _HeldParts:
+    """Parts of a pool in memory. A fact only names its images, since an archive would be a third of a request."""
+
+    def __init__(self) -> None:
+        self._held: dict[bytes, Outputs] = {}
+        self._numbers = itertools.count()
+
+    def write(self, images: Outputs) -> bytes:
+        fact = b"%d" % next(self._numbers)
+        self._held[fact] = images
+        return fact
+
+    def read(self, fact: bytes) -> Outputs:
+        return self._held[fact]
+
+    def take(self, facts: list[bytes]) -> list[Outputs]:
+        """All the parts that are in use. They stay until the next call, in case this transaction fails."""
+        self._held = {fact: self._held[fact] for fact in facts}
+        return list(self._held.values())
+
+
 class RecentImages:
     """Keeps a pool in a state's facts. Its methods are called within one transaction."""
 
-    def __init__(self, calibration: Calibration) -> None:
+    def __init__(self, calibration: Calibration, in_memory: bool) -> None:
         self._calibration = calibration
         self._most = int(np.clip(_MOST_POOLED_VALUES // calibration.columns, _LONGER_TAIL, MOST_POOLED))
-        # What the examined part showed, under that part's bytes. Another process may have changed the part.
-        self._found: dict[bytes, Examined] = {}
+        # What the examined part showed, under `Pool.version`. Another process may have changed the part.
+        self._found: dict[tuple[int, int], Examined] = {}
+        self._parts = _HeldParts() if in_memory else _ArchivedParts()
 
     def add(self, facts: Facts, pool: Pool, new: Outputs, own: Shift, earlier: int) -> Examined | None:
         """Add `new`, and change `pool` to match.
@@ -76,18 +120,18 @@ class RecentImages:
         if pool.waiting + len(new) >= _BETWEEN_LOOKS or (len(new) and own.found and not pool.shifted):
             self._look_again(facts, pool, new, own, earlier)
         elif len(new):
-            facts.put(_name(pool.parts), archive.to_bytes(_essentials(new)))
+            facts.put(_name(pool.parts), self._parts.write(_essentials(new)))
             pool.parts += 1
             pool.waiting += len(new)
         if not pool.looks:
             return None
-        examined = facts.get(_name(0))
-        if examined not in self._found:
-            self._found = {examined: examine(self._calibration, _read(examined))}
-        return self._found[examined]
+        if pool.version not in self._found:
+            examined = self._parts.read(facts.get(_name(0)))
+            self._found = {pool.version: examine(self._calibration, examined)}
+        return self._found[pool.version]
 
     def _look_again(self, facts: Facts, pool: Pool, new: Outputs, own: Shift, earlier: int) -> None:
-        parts = [_read(part) for part in facts.take([_name(place) for place in range(pool.parts)])]
+        parts = self._parts.take(facts.take([_name(place) for place in range(pool.parts)]))
         alone = len(new) >= self._most
         images = joined([*parts, _essentials(_bounded(new, self._most))])
         newest = min(len(new), self._most) + pool.waiting
@@ -97,13 +141,14 @@ class RecentImages:
             pool.labels = 0.0
         images = images[-min(tail or self._most, self._most) :]
         found = examine(self._calibration, new, shift=own) if alone else examine(self._calibration, images)
-        packed = archive.to_bytes(images)
+        packed = self._parts.write(images)
         facts.put(_name(0), packed)
-        self._found = {packed: found}
+        pool.checksum = zlib.crc32(packed)
         pool.parts = 1
         pool.waiting = 0
         pool.looks += 1
         pool.shifted = found.shift.found
+        self._found = {pool.version: found}
 
     def _changed_tail(self, images: Outputs, newest: int) -> int | None:
         """The number of last images that differ from those before them, as when a shift starts or ends."""
@@ -118,10 +163,6 @@ class RecentImages:
 
 def _name(place: int) -> str:
     return f"recent {place}"
-
-
-def _read(part: bytes) -> Outputs:
-    return archive.from_bytes(part, "The pool of recent images", None)
 
 
 def _bounded(outputs: Outputs, most: int) -> Outputs:

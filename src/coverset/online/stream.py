@@ -126,7 +126,7 @@ class Stream:
         self._guarantee = self._tracker.guarantee
         self._thresholds = b""
         self._adapted = plain
-        self._recent = RecentImages(plain)
+        self._recent = RecentImages(plain, in_memory=path is None)
 
     def _start(self, tables: Tables) -> None:
         setup = self._request.new_setup()
@@ -289,7 +289,7 @@ class Stream:
             partition = self.calibration.partition
             table = np.frombuffer(thresholds, "<f8").reshape(partition.shape)[:, partition.columns]
             adaptation = Adaptation(self._tracker.options.method, thresholds=table)
-            self._adapted = replace(self.calibration, adaptation=adaptation)
+            self._adapted = self.calibration.with_adaptation(adaptation)
             self._thresholds = thresholds
         return self._adapted
 
@@ -306,7 +306,7 @@ def _widened(tracked: Calibration, forecast: np.ndarray, labels: float) -> Calib
     weight = max(0.0, 1 - labels / _ENOUGH_LABELS)
     with np.errstate(invalid="ignore"):  # an infinite threshold with no weight
         thresholds = np.fmax(tracked.thresholds, weight * forecast + (1 - weight) * tracked.thresholds)
-    return replace(tracked, adaptation=replace(tracked.adaptation, thresholds=thresholds))
+    return tracked.with_adaptation(replace(tracked.adaptation, thresholds=thresholds))
 
 
 def _check_plain(calibration: object) -> None:

@@ -6,7 +6,9 @@ number of images and of signals.
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,7 +17,9 @@ from coverset.core.calibration import Calibration
 from coverset.core.outputs import Outputs
 from coverset.core.shift_result import FALSE_ALARM_RATE, NOT_TESTED, Shift, Verdict
 from coverset.core.signals import Signals
-from coverset.shift.signals import SharedSignals, scalar_signals, shared_signals
+from coverset.shift.one_image import FEWEST_IMAGES, Yardstick
+from coverset.shift.scaling import median_and_reach
+from coverset.shift.signals import SharedSignals, scalar_signals, shared_signals, sharpness
 
 # A random sample of this many from each side keeps the test valid, and its memory flat.
 MOST_TESTED = 20_000
@@ -32,6 +36,8 @@ _KINDS_OF_SIGNAL = {
     "reconstruction": "reconstruction loss",
     "bands": "band statistics",
 }
+# By the calibration's signals, which its copies at other alphas share, and then by the names of those compared.
+_YARDSTICKS: WeakKeyDictionary[Signals, dict[tuple[str, ...], Yardstick]] = WeakKeyDictionary()
 
 
 class _Statistic(NamedTuple):
@@ -55,11 +61,13 @@ def shift_of(calibration: Calibrated, new: Outputs) -> Shift:
     if isinstance(calibration, Calibration) and calibration.weights is not None:
         if new.signals.weight is None:
             return NOT_TESTED
-        shared = _thinned_to_overlap(shared, calibration.weights, new.signals.weight)
+        return detect(calibration, _thinned_to_overlap(shared, calibration.weights, new.signals.weight))
     if isinstance(calibration, Calibration) and calibration.by_top and len(new):
         # A stratified sample has its own mix of predicted classes, and its sets hold for any other.
         ratios = stratum_ratios(shared.before["top"], shared.after["top"], len(calibration.classes))
         shared = _thinned_to_overlap(shared, ratios[shared.before["top"]], ratios[shared.after["top"]])
+    elif len(new) == 1 and shared.before.top is not None and len(shared.before.top) >= FEWEST_IMAGES:
+        return _detect_in_one(calibration, shared)
     return detect(calibration, shared)
 
 
@@ -85,29 +93,34 @@ def detect(calibration: Calibrated, shared: SharedSignals) -> Shift:
     statistics = _statistics(both, scalar_signals(both, calibration.model), old, rng)
 
     table = np.column_stack([statistic.values for statistic in statistics])
-    # Quantiles scale each column. Unlike a standard deviation, they are not swamped by the true assignment.
-    median, high, higher = np.quantile(table, [0.5, 0.9, 1 - FALSE_ALARM_RATE], axis=0)
-    # A rare event, such as nodata, moves no quantile. One that is rarer than an alarm should raise one.
-    spread = np.select(
-        [high > median, higher > median], [high - median, higher - median], _TINY * table.std(axis=0)
-    )
+    median, spread = median_and_reach(table, _TINY * table.std(axis=0))
     table = (table - median) / np.where(spread > 0, spread, np.inf)
     p_values = (table.max(axis=1)[:, None] >= table[0]).mean(axis=0)
     farthest_first = [statistics[i] for i in np.argsort(-table[0]) if p_values[i] <= FALSE_ALARM_RATE]
+    moved = {statistic.name: statistic.change for statistic in farthest_first}
+    return _result(float(p_values.min()), moved, after, sharpness(before))
+
+
+def _detect_in_one(calibration: Calibrated, shared: SharedSignals) -> Shift:
+    known = _YARDSTICKS.setdefault(calibration.signals, {})
+    names = tuple(shared.before)
+    if names not in known:
+        known[names] = Yardstick(shared.before, len(calibration.classes), calibration.model)
+    p_value, moved = known[names].test(shared.after)
+    return _result(p_value, moved, shared.after, known[names].sharpness)
+
+
+def _result(p_value: float, moved: dict[str, float], new: Signals, old_sharpness: float | None) -> Shift:
+    own_sharpness = sharpness(new)
     return Shift(
-        Verdict.SHIFT if farthest_first else Verdict.NO_SHIFT,
-        p_value=float(p_values.min()),
-        moved={statistic.name: statistic.change for statistic in farthest_first},
-        tested=tuple(kind for name, kind in _KINDS_OF_SIGNAL.items() if name in both),
-        images=new,
-        bands=0 if both.bands is None else both.bands.shape[1],
-        sharpness=None if both.bands is None else _sharpness(after["bands"]) / _sharpness(before["bands"]),
+        Verdict.SHIFT if moved else Verdict.NO_SHIFT,
+        p_value=p_value,
+        moved=moved,
+        tested=tuple(kind for name, kind in _KINDS_OF_SIGNAL.items() if name in new),
+        images=len(new["top"]),
+        bands=0 if new.bands is None else new.bands.shape[1],
+        sharpness=own_sharpness / old_sharpness if own_sharpness and old_sharpness else None,
     )
-
-
-def _sharpness(bands: np.ndarray) -> float:
-    _, contrast, detail = bands.mean(axis=(0, 1), dtype=np.float64) + _TINY
-    return float(detail / contrast)
 
 
 def _thinned_to_overlap(
@@ -168,10 +181,16 @@ def _assignments(old: int, total: int, rng: np.random.Generator) -> _Assignments
         sides = [rng.permutation(side)[len(side) % size :] for side in sides]
     blocks = np.concatenate(sides).reshape(-1, size)
     true = min(np.split(np.arange(len(blocks)), [len(sides[0]) // size]), key=len)
-    drawn = [
-        rng.choice(len(blocks), len(true), replace=False, shuffle=False) for _ in range(_ASSIGNMENTS - 1)
-    ]
-    return _Assignments(blocks, np.array([true, *drawn]))
+    return _Assignments(blocks, np.vstack([true, _drawn(len(blocks), len(true))]))
+
+
+@lru_cache(maxsize=4)
+def _drawn(blocks: int, count: int) -> np.ndarray:
+    """Random choices of `count` blocks. A service tests batches of the same few sizes again and again."""
+    rng = np.random.default_rng(0)
+    return np.array(
+        [rng.choice(blocks, count, replace=False, shuffle=False) for _ in range(_ASSIGNMENTS - 1)]
+    )
 
 
 def _sums(features: np.ndarray, assignments: _Assignments) -> np.ndarray:
@@ -181,7 +200,7 @@ def _sums(features: np.ndarray, assignments: _Assignments) -> np.ndarray:
     parts = []
     for part in np.array_split(assignments.chosen, _ASSIGNMENTS // _ASSIGNMENTS_AT_ONCE):
         members = np.zeros((len(part), len(centred)), dtype=np.float32)
-        np.put_along_axis(members, part, 1, axis=1)
+        members[np.arange(len(part))[:, None], part] = 1
         parts.append(members @ centred)
     return np.vstack(parts)
 

@@ -11,6 +11,7 @@ from coverset.core.signals import Signals
 
 BAND_STATISTICS = ("brightness", "contrast", "detail")
 _COMPARED = ("top", "top_neg_log_prob", "embedding", "reconstruction", "bands", "nodata")
+_TINY = 1e-6
 
 
 class SharedSignals(NamedTuple):
@@ -31,19 +32,29 @@ def shared_signals(calibration: Calibrated, new: Outputs) -> SharedSignals:
     )
 
 
-def scalar_signals(signals: Signals, model: ModelRecord | None) -> dict[str, np.ndarray]:
-    """The signals that are one number an image."""
+def scalar_signals(
+    signals: Signals, model: ModelRecord | None, with_zeros: bool = False
+) -> dict[str, np.ndarray]:
+    """The signals that are one number an image. `with_zeros` keeps the share of nodata even if none has any."""
     found = {}
     if signals.top_neg_log_prob is not None:
         found["confidence"] = np.exp(-signals.top_neg_log_prob.astype(np.float64))
     if signals.reconstruction is not None:
         found["reconstruction loss"] = signals.reconstruction
-    if signals.nodata is not None and signals.nodata.any():
+    if signals.nodata is not None and (with_zeros or signals.nodata.any()):
         found["share of nodata"] = signals.nodata
     if signals.bands is not None:
         names = band_signal_names(model, signals.bands.shape[1])
         found |= zip(names, signals.bands.reshape(len(signals.bands), len(names)).T, strict=True)
     return found
+
+
+def sharpness(signals: Signals) -> float | None:
+    """The images' fine detail for each unit of contrast, if their band statistics are known."""
+    if signals.bands is None:
+        return None
+    _, contrast, detail = signals.bands.mean(axis=(0, 1), dtype=np.float64) + _TINY
+    return float(detail / contrast)
 
 
 def band_signal_names(model: ModelRecord | None, bands: int) -> list[str]:
