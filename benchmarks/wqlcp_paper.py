@@ -18,7 +18,8 @@ from scipy.special import softmax
 from wqlcp_data import BACKBONES, losses_of, outputs_of, published, stand_ins
 
 import coverset as cs
-from coverset.report.style import BLUE, CLASS_COLOURS, VERMILION, save_figure
+from coverset.report.style import BLUE, VERMILION, save_figure
+from coverset.storage.legends import CLASS_COLOURS
 
 ALPHA, BETA, BETAS = 0.1, 1.2, (0.1, 0.5, 1.2, 4.0)
 ENCODERS = {"RN-VAE": "resnet", "ViT-VAE": "vit"}

@@ -9,13 +9,18 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyogrio
 import pytest
+import shapely
 from helpers import COLOURS, classified, softmax, tiles
 from image_files import write_folder, write_raster
+from landscapes import TRANSFORM, write_scene
+from products import CRS
 from small_models import nearest_colour
 
 import coverset as cs
 from coverset.cli import _COMMANDS
+from coverset.core.bands import RGB
 from coverset.models import architectures, timm_models
 from coverset.training import vae as training_vae
 
@@ -55,7 +60,11 @@ def offline(monkeypatch):
     monkeypatch.setattr(
         timm_models, "from_timm", lambda _, options: cs.Model(nearest_colour(), **known | options)
     )
-    monkeypatch.setattr(architectures, "classifier", lambda _, *rest: classifier(architectures.SMALL, *rest))
+    monkeypatch.setattr(
+        architectures,
+        "classifier",
+        lambda name, *rest: classifier(name if name == "pixel" else "small", *rest),
+    )
     monkeypatch.setattr(training_vae.VAE_PRESETS["quick"], "tiles", 100)
 
 
@@ -67,7 +76,22 @@ def lay_out(multispectral):
                 write_raster(Path(name, label, f"{number}.tif"), image[np.arange(13) % 3] * np.uint16(20))
         else:
             write_folder(Path(name), images, labels)
-    write_raster(Path("scene.tif"), np.concatenate(images[:8], axis=2).repeat(4, axis=1))
+    images, labels = tiles(144, side=8)
+    write_scene(
+        "scene.tif",
+        np.concatenate([np.concatenate(row, axis=2) for row in np.split(images, 12)], axis=1),
+        RGB,
+    )
+    rows, columns = 8 * np.array(np.divmod(range(144), 12))
+    fields = shapely.box(*(TRANSFORM @ (columns + 3, rows + 3)), *(TRANSFORM @ (columns + 5, rows + 5)))
+    pyogrio.raw.write(
+        "fields.gpkg",
+        shapely.to_wkb(fields),
+        [labels.astype(object)],
+        ["label"],
+        geometry_type="Polygon",
+        crs=CRS,
+    )
     logits, truth = classified(400, 3)
     write_raster(Path("probabilities.tif"), softmax(logits).T.reshape(3, 20, 20))
     write_raster(Path("truth.tif"), (10 + 10 * truth).astype(np.uint8).reshape(1, 20, 20))
@@ -117,8 +141,8 @@ def test_the_commands_and_fragments_run(page, cli, offline):
     [
         (
             WALK_THROUGHS[0],
-            [r"B04 +offset", "Wrote 144 sets", "tiles may be forest"],
-            "land-cover/scene.html",
+            ["kept back", "Certified: ", r"on \d+ polygons", "183418 pixels", r"forest +0\.[45]"],
+            "land-cover/areas.html",
         ),
         (WALK_THROUGHS[1], ["below target", r"Coverage 0\.9", "Drift: raise"], "drift/logits.html"),
     ],

@@ -71,3 +71,48 @@ def test_sample_weights_follow_their_rows():
     fitted = cs.ConformalClassifier(random_state=0).fit(X, Y, sample_weight=np.where(Y == 2, 1e-6, 1))
     assert set(fitted.predict(X)) == {0, 1, 3}
     assert fitted.calibration_.weights is None
+
+
+def blobs(count, rng):
+    labels = rng.integers(0, 3, count)
+    return 1.2 * np.eye(3)[labels] + rng.normal(size=(count, 3)), labels
+
+
+@pytest.mark.parametrize("by", [None, "class"])
+def test_cross_conformal_sets_cover_about_the_target_and_promise_what_is_proved(by):
+    rng = np.random.default_rng(0)
+    coverages = []
+    for seed in range(30):
+        fitted = cs.ConformalClassifier(cv=5, by=by, random_state=seed).fit(*blobs(203, rng))
+        features, labels = blobs(500, rng)
+        sets = fitted.predict_sets(features)
+        coverages.append(sets.mask[np.arange(500), labels].mean())
+    assert 0.885 < np.mean(coverages) < 0.925
+    assert sets.guarantee.level == 0.765 if by is None else 0.65 < sets.guarantee.level < 0.72
+
+
+def test_cross_conformal_sets_are_those_of_the_definition():
+    features, labels = blobs(61, rng := np.random.default_rng(1))
+    new, _ = blobs(40, rng)
+    fitted = cs.ConformalClassifier(cv=4, allow_empty=True, random_state=0).fit(features, labels)
+    folds = np.array_split(np.random.RandomState(0).permutation(61), 4)
+    at_least = 0
+    for estimator, rows in zip(fitted.estimators_, folds, strict=True):
+        own = estimator.predict_proba(features[rows])[np.arange(len(rows)), labels[rows]]
+        at_least += (own <= estimator.predict_proba(new)[:, :, None]).sum(axis=2)
+    np.testing.assert_array_equal(fitted.predict_sets(new).mask, (1 + at_least) / 62 > 0.1)
+
+
+@pytest.mark.parametrize("cv", [None, 4])
+def test_a_polygon_is_never_split_between_training_and_calibration(cv):
+    from sklearn.neighbors import KNeighborsClassifier
+
+    rng = np.random.default_rng(0)
+    features, labels = blobs(200, rng)
+    pixels = features.repeat(20, 0) + 0.01 * rng.normal(size=(4000, 3))
+    fitted = cs.ConformalClassifier(KNeighborsClassifier(100), cv=cv, random_state=0)
+    fitted.fit(pixels, labels.repeat(20), polygons=np.arange(200).repeat(20))
+    new, truth = blobs(2000, rng)
+    sets = fitted.predict_sets(new)
+    assert sets.mask[np.arange(2000), truth].mean() > 0.85
+    assert "the unit is the polygon" in str(sets.guarantee)

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from coverset.certified.sweep import sweep as sweep
     from coverset.certified.threat import Noise as Noise
     from coverset.certified.threat import Threat as Threat
-    from coverset.data.pixels import read_pixels as read_pixels
+    from coverset.data.pixel_labels import read_pixels as read_pixels
     from coverset.data.scenes import Scene as Scene
     from coverset.estimator import ConformalClassifier as ConformalClassifier
     from coverset.execution.inference import infer as infer
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from coverset.models.loading import load_model as load_model
     from coverset.models.loading import load_vae as load_vae
     from coverset.models.model import Model as Model
+    from coverset.models.pixel_classifier import PixelClassifier as PixelClassifier
     from coverset.online.monitor import Monitor as Monitor
     from coverset.online.stream import Stream as Stream
     from coverset.report import plot as plot
@@ -54,8 +55,8 @@ if TYPE_CHECKING:
     from coverset.training.classifier import train as train
     from coverset.training.vae import train_vae as train_vae
     from coverset.workflows.assessing import assess as assess
-    from coverset.workflows.pixel_maps import map_pixels as map_pixels
     from coverset.workflows.predictor import Predictor as Predictor
+    from coverset.workflows.raster_maps import map_pixels as map_pixels
 
 __version__ = "0.1.0"
 
@@ -69,6 +70,7 @@ _LAZY = {
     "Model": "models.model",
     "Monitor": "online.monitor",
     "Noise": "certified.threat",
+    "PixelClassifier": "models.pixel_classifier",
     "Predictor": "workflows.predictor",
     "Ray": "execution.ray_data",
     "Scene": "data.scenes",
@@ -82,10 +84,10 @@ _LAZY = {
     "load": "storage.archive",
     "load_model": "models.loading",
     "load_vae": "models.loading",
-    "map_pixels": "workflows.pixel_maps",
+    "map_pixels": "workflows.raster_maps",
     "minimise_entropy": "shift.norm_layers",
     "read_outputs": "storage.outputs",
-    "read_pixels": "data.pixels",
+    "read_pixels": "data.pixel_labels",
     "recalibrate": "shift.recalibration",
     "rehearse": "shift.image_rehearsal",
     "save": "storage.archive",

@@ -6,16 +6,20 @@ import numpy as np
 from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import train_test_split
-from sklearn.utils import get_tags
+from sklearn.model_selection import ShuffleSplit
+from sklearn.utils import _safe_indexing, check_random_state, get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from coverset.core.errors import CoversetError, listing, refuse_unused
-from coverset.core.fitting import calibrate
+from coverset.core.calibration import Calibration
+from coverset.core.cross import CrossCalibration
+from coverset.core.errors import CoversetError, check_count, listing, refuse_unused
+from coverset.core.fitting import Recipe, calibrate
+from coverset.core.inputs import as_names
 from coverset.core.outputs import Outputs
 from coverset.core.provenance import Assumption
 from coverset.core.sets import PredictionSets
+from coverset.core.signals import Signals
 from coverset.core.threshold import check_alpha
 
 # The estimator cannot tell whether it stands in a Pipeline, so its guarantee states the condition.
@@ -35,6 +39,8 @@ class ConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             By default, logistic regression.
         alpha, nonconformity, by, allow_empty: as for `calibrate`, where nonconformity is called score.
         calibration_size: the share of rows, or their number, kept for calibration.
+        cv: a number of folds, for cross-conformal sets. All the rows then train and calibrate. The sets usually
+            cover about 1 - alpha, but only a little under 1 - 2 alpha is proved, and their guarantee says so.
         prefit: `estimator` is already fitted, and all the rows, which it must not have seen, calibrate.
         random_state: fixes the split.
     """
@@ -48,6 +54,7 @@ class ConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         by: str | None = None,
         allow_empty: bool = False,
         calibration_size: float = 0.25,
+        cv: int | None = None,
         prefit: bool = False,
         random_state: Any = None,
     ) -> None:
@@ -57,14 +64,17 @@ class ConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         self.by = by
         self.allow_empty = allow_empty
         self.calibration_size = calibration_size
+        self.cv = cv
         self.prefit = prefit
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
+    def fit(self, X: Any, y: Any, polygons: Any = None, **fit_params: Any) -> Self:
         """Fit and calibrate.
 
         Args:
             X, y: the rows and their classes.
+            polygons: the polygon that each row is a pixel of, if they come in such. A polygon is never split
+                between training and calibration, and counts once.
             fit_params: go to the estimator's `fit`. Those with a value for each row, such as `sample_weight`,
                 are cut to the training rows. Every calibration row counts alike.
 
@@ -81,38 +91,65 @@ class ConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
                 f"{type(self._inner()).__name__} has neither predict_proba nor decision_function, so it cannot "
                 "rank the classes. Use a classifier that has one."
             )
+        units = (
+            None
+            if polygons is None
+            else np.unique(as_names(polygons, len(y), "polygons"), return_inverse=True)[1]
+        )
         if self.prefit:
-            refuse_unused("with `prefit=True`", **fit_params)
-            self.estimator_ = self._checked_prefit(y)
-            features = X
-            labels = y
+            refuse_unused("with `prefit=True`", cv=self.cv, **fit_params)
+            self.estimators_ = [self._checked_prefit(y)]
+            parts = [np.arange(len(y))]
         else:
-            features, labels = self._fit_on_part(X, y, fit_params)
+            X, _ = indexable(X, y)
+            splits = self._splits(np.arange(len(y)) if units is None else units)
+            self.estimators_ = [self._fitted_on(X, y, training, fit_params) for training, _ in splits]
+            parts = [held_out for _, held_out in splits]
+        self.estimator_ = self.estimators_[0]
         # A rare class may miss the training rows. It gets probability 0, and still its coverage.
         self.classes_ = np.union1d(y, self.estimator_.classes_)
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(self.estimator_, name):
                 setattr(self, name, getattr(self.estimator_, name))
-        self.calibration_ = calibrate(
-            self._outputs(features, np.searchsorted(self.classes_, labels)),
-            alpha=self.alpha,
-            score=self.nonconformity,
-            by=self.by,
-            allow_empty=self.allow_empty,
-        )
+        held_out = [
+            self._outputs(
+                estimator,
+                X if self.prefit else _safe_indexing(X, rows),
+                labels=np.searchsorted(self.classes_, y[rows]),
+                signals=Signals(polygon=None if units is None else units[rows]),
+            )
+            for estimator, rows in zip(self.estimators_, parts, strict=True)
+        ]
+        self.calibration_ = self._calibrated(held_out)
         return self
 
+    def _calibrated(self, held_out: list[Outputs]) -> Calibration | CrossCalibration:
+        options = {
+            "alpha": self.alpha,
+            "score": self.nonconformity,
+            "by": self.by,
+            "allow_empty": self.allow_empty,
+        }
+        if self.cv is None:
+            return calibrate(held_out[0], **options)
+        if self.by not in (None, "class"):
+            raise CoversetError('With `cv=`, `by=` is None or "class".')
+        return CrossCalibration([Recipe(**options).fit(each) for each in held_out])
+
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The estimator's probabilities, in the order of `classes_`."""
+        """The estimator's probabilities, or the mean of the folds', in the order of `classes_`."""
         check_is_fitted(self)
-        if hasattr(self.estimator_, "predict_proba"):
-            return self._for_all_classes(self.estimator_.predict_proba(X), absent=0)
-        return np.exp(self._log_probabilities(X))
+        return np.mean([self._probabilities(estimator, X) for estimator in self.estimators_], axis=0)
 
     def predict_sets(self, X: Any) -> PredictionSets:
         """The prediction sets. The columns of their mask follow `classes_`."""
-        outputs = self._outputs(X)
-        return self.calibration_.predict(outputs)
+        check_is_fitted(self)
+        outputs = [self._outputs(estimator, X) for estimator in self.estimators_]
+        if isinstance(self.calibration_, Calibration):
+            return self.calibration_.predict(outputs[0])
+        return self.calibration_.predict(
+            outputs, np.exp([each.logits for each in outputs]).sum(axis=0).argmax(axis=1)
+        )
 
     def predict(self, X: Any, sets: bool = False) -> Any:
         """The likeliest class, or with `sets` the prediction sets."""
@@ -137,45 +174,63 @@ class ConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             )
         return estimator
 
-    def _fit_on_part(self, X: Any, y: np.ndarray, fit_params: dict[str, Any]) -> tuple[Any, np.ndarray]:
-        """Fit a copy of the estimator. Returns the rows and labels that it did not see."""
-        training, held_out, training_rows, held_out_rows = train_test_split(
-            X, np.arange(len(y)), test_size=self.calibration_size, random_state=self.random_state
-        )
+    def _splits(self, units: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The rows to train on and to calibrate on, for each model. The split must not look at the classes."""
+        count = len(np.unique(units))
+        if self.cv is None:
+            splitter = ShuffleSplit(1, test_size=self.calibration_size, random_state=self.random_state)
+            chosen = list(splitter.split(np.arange(count)))
+        else:
+            check_count("`cv=`", self.cv, least=2, most=max(2, count))
+            folds = np.array_split(check_random_state(self.random_state).permutation(count), self.cv)
+            chosen = [(np.setdiff1d(np.arange(count), fold), fold) for fold in folds]
+        if count == len(units):
+            return [
+                (np.argsort(units)[training], np.argsort(units)[held_out]) for training, held_out in chosen
+            ]
+        return [
+            (np.flatnonzero(np.isin(units, training)), np.flatnonzero(np.isin(units, held_out)))
+            for training, held_out in chosen
+        ]
+
+    def _fitted_on(self, X: Any, y: np.ndarray, rows: np.ndarray, fit_params: dict[str, Any]) -> Any:
         params = {
-            name: np.asarray(value)[training_rows] if _is_per_row(value, len(y)) else value
+            name: np.asarray(value)[rows] if _is_per_row(value, len(y)) else value
             for name, value in fit_params.items()
         }
-        self.estimator_ = clone(self._inner()).fit(training, y[training_rows], **params)
-        return held_out, y[held_out_rows]
+        return clone(self._inner()).fit(_safe_indexing(X, rows), y[rows], **params)
 
-    def _outputs(self, X: Any, labels: np.ndarray | None = None) -> Outputs:
+    def _outputs(self, estimator: Any, X: Any, **known: Any) -> Outputs:
         # Logs keep probabilities that are too small for float32 apart.
-        values = self._log_probabilities(X)
-        return Outputs(values, kind="logits", classes=self.classes_, labels=labels, assumption=_UNSEEN)
+        values = self._log_probabilities(estimator, X)
+        return Outputs(values, kind="logits", classes=self.classes_, assumption=_UNSEEN, **known)
 
-    def _log_probabilities(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        if hasattr(self.estimator_, "predict_proba"):
+    def _probabilities(self, estimator: Any, X: Any) -> np.ndarray:
+        if hasattr(estimator, "predict_proba"):
+            return self._for_all_classes(estimator, estimator.predict_proba(X), absent=0)
+        return np.exp(self._log_probabilities(estimator, X))
+
+    def _log_probabilities(self, estimator: Any, X: Any) -> np.ndarray:
+        if hasattr(estimator, "predict_proba"):
             with np.errstate(divide="ignore"):
-                return np.log(self.predict_proba(X))
-        margins = self.estimator_.decision_function(X)
+                return np.log(self._probabilities(estimator, X))
+        margins = estimator.decision_function(X)
         if margins.ndim == 1:
             margins = np.column_stack([np.zeros_like(margins), margins])
         pairwise = any(
             name.endswith("decision_function_shape") and value == "ovo"
-            for name, value in self.estimator_.get_params().items()
+            for name, value in estimator.get_params().items()
         )
-        if pairwise and len(self.estimator_.classes_) > 2:
+        if pairwise and len(estimator.classes_) > 2:
             raise CoversetError(
                 'The estimator scores pairs of classes. Set its decision_function_shape to "ovr".'
             )
-        return self._for_all_classes(log_softmax(margins, axis=1), absent=-np.inf)
+        return self._for_all_classes(estimator, log_softmax(margins, axis=1), absent=-np.inf)
 
-    def _for_all_classes(self, values: np.ndarray, absent: float) -> np.ndarray:
+    def _for_all_classes(self, estimator: Any, values: np.ndarray, absent: float) -> np.ndarray:
         """`values` of the estimator's classes, spread over `classes_`."""
         spread = np.full((len(values), len(self.classes_)), absent, dtype=np.float64)
-        spread[:, np.searchsorted(self.classes_, self.estimator_.classes_)] = values
+        spread[:, np.searchsorted(self.classes_, estimator.classes_)] = values
         return spread
 
     def __sklearn_clone__(self) -> Self:

@@ -168,8 +168,9 @@ def test_points_go_through_a_gis_in_any_crs(cli, mapped):
     assert found.design == "simple" and found.labels == 200 and found.accuracy.value > 0.7
     for name in ("done.shp", "done.geojson"):
         assert cs.assess("map.tif", saved(name, degrees, "EPSG:4326", 2)).accuracy == found.accuracy
-    with pytest.raises(cs.CoversetError, match="Feature 1 is not one point"):
-        cs.assess("map.tif", saved("fields.gpkg", shapely.buffer(degrees, 1e-4), "EPSG:4326"))
+    with pytest.warns(cs.CoversetWarning, match="Each polygon counts once"):
+        fields = cs.assess("map.tif", saved("fields.gpkg", shapely.buffer(degrees, 1e-4), "EPSG:4326"))
+    assert (fields.design, fields.labels, fields.hectares) == ("polygons", 200, None)
     Path("done.prj").unlink()
     with pytest.raises(cs.CoversetError, match="no coordinate system"):
         cs.assess("map.tif", "done.shp")

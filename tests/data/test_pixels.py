@@ -5,7 +5,7 @@ from raster_files import tagged
 
 import coverset as cs
 from coverset.data.pixels import pixel_blocks
-from coverset.data.scenes import open_scene
+from coverset.data.raster_files import open_scene
 
 NAMES = ["Forest", "River", "Sand"]
 LOGITS, LABELS = classified(400, 3)

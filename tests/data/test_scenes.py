@@ -14,7 +14,7 @@ from small_models import BandMeans
 
 import coverset as cs
 from coverset.data import rasters
-from coverset.data.scenes import raster_files
+from coverset.data.raster_files import raster_files
 from coverset.data.sources import open_source
 
 MODEL = cs.Model(BandMeans(), precision="float32")
@@ -44,7 +44,7 @@ def test_jobs_in_threads_leave_no_file_open_and_the_cache_as_it_was(tmp_path, mo
     path = tagged(tmp_path / "a.tif", flat([100, 200], "uint16", side=64))
     scene = cs.Scene(path, 4)
     before = get_gdal_config("GDAL_CACHEMAX")
-    with rasters.limited_cache:
+    with rasters.limited_cache():
         assert get_gdal_config("GDAL_CACHEMAX") == 1 << 20
     with ThreadPoolExecutor(4) as pool:
         readers = list(pool.map(lambda _: read_all(scene)[0], range(4)))
@@ -79,10 +79,9 @@ def test_a_scene_keeps_its_rpcs_and_stays_a_scene_with_labels(tmp_path):
 @pytest.mark.parametrize(
     "name", ["https://example.org/a.tif", Path("s3://bucket/a.tif"), "/vsizip/a.zip/a.tif"]
 )
-def test_urls_and_virtual_paths_are_refused_as_such(name):
-    for opening in (lambda: cs.Scene(name, 4), lambda: open_source(name)):
-        with pytest.raises(cs.CoversetError, match="not supported"):
-            opening()
+def test_urls_and_virtual_paths_are_refused_as_images(name):
+    with pytest.raises(cs.CoversetError, match="not supported"):
+        open_source(name)
 
 
 def test_a_scene_at_another_resolution_is_refused_before_the_model_runs(tmp_path):

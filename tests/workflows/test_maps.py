@@ -126,7 +126,10 @@ def test_a_replaced_map_loses_the_overviews_of_the_old_one(tmp_path):
     calibration = cs.calibrate(softmax(logits), labels)
     raster = write_raster(tmp_path / "p.tif", softmax(logits).T.reshape(3, 20, 20).copy())
     cs.map_pixels(calibration.with_alpha(0.5), raster, tmp_path / "map.tif")
-    with rasterio.Env(TIFF_USE_OVR=True), rasterio.open(tmp_path / "map.tif", "r+") as old:
+    with (
+        rasterio.Env(TIFF_USE_OVR=True),
+        rasterio.open(tmp_path / "map.tif", "r+", IGNORE_COG_LAYOUT_BREAK="YES") as old,
+    ):
         old.build_overviews([2])
     assert (tmp_path / "map.tif.ovr").exists()
     cs.map_pixels(calibration.with_alpha(0.01), raster, tmp_path / "map.tif")

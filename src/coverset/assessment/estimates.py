@@ -20,7 +20,8 @@ class Assessment:
 
     Attributes:
         labels: how many it rests on.
-        design: "simple" or "stratified"; or "unrecorded", where the labels are taken on trust to be random.
+        design: "simple" or "stratified"; "unrecorded", where the labels are taken on trust to be random; or
+            "polygons", where the figures are of polygons like the labelled ones.
         accuracy: how often the predicted class is right.
         shares: each class's true share of the images, or of a map's area.
         hectares: each class's true area. None if the area is not known.

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,19 +14,12 @@ from coverset.core.inputs import as_column, as_names, frame_headers, has_own_ind
 from coverset.core.paths import existing_file
 from coverset.core.tables import roles
 from coverset.core.tables.cells import cell_text, unescaped
-from coverset.core.tables.columns import Column, Table
+from coverset.core.tables.columns import Table
 from coverset.core.tables.frames import frame_table
-from coverset.data import sheets, vectors
+from coverset.data import vectors
 from coverset.data.draws import Drawn, read_draws, why_not_random
 from coverset.data.tables import ids_of
 from coverset.data.vectors import Places
-
-_LON_LAT = "EPSG:4326"
-# The headers of a point's coordinates, and their coordinate system if it is not the map's.
-_COORDINATES = (
-    (("lon", "longitude", "lng", "long"), ("lat", "latitude"), _LON_LAT),
-    (("x", "easting"), ("y", "northing"), None),
-)
 
 
 class Labelled(NamedTuple):
@@ -37,29 +29,38 @@ class Labelled(NamedTuple):
         numbers, names: each one's number in the whole, and its label as text.
         records: each one's record of the draw, if the labels come from a sheet.
         fault: how they are known to differ from a random sample.
+        of_polygons: each pixel stands for a polygon.
     """
 
     numbers: np.ndarray
     names: list[str]
     records: list[Drawn | None] | None = None
     fault: str | None = None
+    of_polygons: bool = False
 
 
-def labels_of(
-    population: Population, labels: Any, label_column: str | None, id_column: str | None, id_prefix: str
-) -> Labelled:
+class Reading(NamedTuple):
+    """What settles a table or a GIS file of labels. The fields are options of `assess`."""
+
+    label_column: str | None
+    id_column: str | None
+    id_prefix: str
+    layer: str | None
+    labels_crs: str | None
+
+
+def labels_of(population: Population, labels: Any, reading: Reading) -> Labelled:
     """From a table or its path, a mapping or a series by id, or a label or None for every image."""
     if isinstance(labels, str | os.PathLike):
         file = existing_file(labels)
         with naming(file):
-            return _of_table(population, *_read(file), label_column, id_column, id_prefix)
+            return _of_table(
+                population, *vectors.read_placed(file, reading.layer, reading.labels_crs), reading
+            )
     if frame_headers(labels):
-        return _of_table(population, frame_table(labels), None, label_column, id_column, id_prefix)
+        return _of_table(population, frame_table(labels), None, reading)
     refuse_unused(
-        "unless the labels are a table",
-        label_column=label_column,
-        id_column=id_column,
-        id_prefix=id_prefix or None,
+        "unless the labels are a table", **{name: value or None for name, value in reading._asdict().items()}
     )
     count = population.totals.count
     if isinstance(labels, Mapping) or (
@@ -77,61 +78,42 @@ def labels_of(
     return Labelled(numbers, [names[number] for number in numbers])
 
 
-def _read(file: Path) -> tuple[Table, Places | None]:
-    if file.suffix.lower() in vectors.SUFFIXES:
-        return vectors.read_points(file)
-    if file.suffix.lower() in sheets.SUFFIXES:
-        return sheets.read_sheet(file), None
-    raise CoversetError(
-        f"Labels come in a file that ends in {', '.join((*sheets.SUFFIXES, *vectors.SUFFIXES))}."
-    )
-
-
-def _of_table(
-    population: Population,
-    table: Table,
-    places: Places | None,
-    label_column: str | None,
-    id_column: str | None,
-    id_prefix: str,
-) -> Labelled:
-    column = roles.labels_of(table, label_column, population.classes)
+def _of_table(population: Population, table: Table, places: Places | None, reading: Reading) -> Labelled:
+    column = roles.labels_of(table, reading.label_column, population.classes)
     records = read_draws(table)
     names = list(map(unescaped, column.texts()))
     # A place names the same ground on a map of any grid, and a pixel's id does not.
-    places = (
-        (places or _coordinates(table, column)) if isinstance(population, Mapped) and not id_column else None
-    )
-    if places is None or not isinstance(population, Mapped):
-        ids = [id_prefix + name for name in ids_of(table, column, id_column)]
-        return _once_each(_found(population, ids), names, ids, records)
-    points = population.find_points(places)
+    if isinstance(population, Mapped) and not reading.id_column:
+        others = Table([each for each in table.columns if each is not column])
+        if places := places or vectors.places_in(others, reading.labels_crs):
+            return _at_places(population, places, names, records)
+    refuse_unused("unless the labels are places on a map", labels_crs=reading.labels_crs)
+    ids = [reading.id_prefix + name for name in ids_of(table, column, reading.id_column)]
+    return _once_each(_found(population, ids), names, ids, records)
+
+
+def _at_places(
+    population: Mapped, places: Places, names: list[str], records: list[Drawn | None] | None
+) -> Labelled:
+    numbers, trained_on, polygons = population.find_places(places)
+    what = "polygon" if polygons else "point"
     rows = [f"data row {row + 1}" for row in range(len(names))]
-    if (points < 0).all():
+    if (numbers < 0).all():
         raise CoversetError(
-            "No point lies on the map's data. Give lon and lat, or x and y in the map's coordinates."
+            f"No {what} lies on the map's data. Give lon and lat, or x and y in the map's coordinates."
         )
-    if outside := [rows[row] for row in np.flatnonzero(points < 0)]:
-        warn(
-            f"Left out {len(outside)} of {len(rows)} points that lie off the map's data: {listing(outside)}."
+    if (trained_on | (numbers < 0)).all():
+        raise CoversetError(
+            "The map's model was trained on all these labels, so they cannot judge it. Give others."
         )
-    return _once_each(points, names, rows, records)
-
-
-def _coordinates(table: Table, labels: Column) -> Places | None:
-    """The points in a table's columns, if it has such."""
-    others = [column for column in table.columns if column is not labels]
-    for east, north, crs in _COORDINATES:
-        x = roles.find_column(others, east)
-        y = roles.find_column(others, north)
-        if x and y:
-            values = np.column_stack([x.numbers(), y.numbers()])
-            if crs and (np.abs(values) > (360, 90)).any():
-                raise CoversetError(
-                    f"{x.header} and {y.header} must be degrees. Call a map's own coordinates x and y."
-                )
-            return Places(values, crs)
-    return None
+    reasons = {"lie off the map's data": numbers < 0, "the model was trained on": trained_on & (numbers >= 0)}
+    for reason, left_out in reasons.items():
+        if named := [rows[row] for row in np.flatnonzero(left_out)]:
+            warn(f"Left out {len(named)} of {len(rows)} {what}s that {reason}: {listing(named)}.")
+    numbers = np.where(trained_on, -1, numbers)
+    # Two random points may fall in one pixel, and differ. Only the same place is the same label.
+    same = [None if shape is None else shape.wkb for shape in places.shapes]
+    return _once_each(numbers, names, rows, records, same)._replace(of_polygons=polygons)
 
 
 def _found(population: Population, ids: list[str]) -> np.ndarray:
@@ -145,13 +127,17 @@ def _found(population: Population, ids: list[str]) -> np.ndarray:
 
 
 def _once_each(
-    numbers: np.ndarray, names: list[str], ids: Sequence[str], records: list[Drawn | None] | None
+    numbers: np.ndarray,
+    names: list[str],
+    ids: Sequence[str],
+    records: list[Drawn | None] | None,
+    keys: Sequence[object] | None = None,
 ) -> Labelled:
     """The rows that have a pixel or an image, and a label. One that comes again must have the same label."""
-    first_of: dict[int, int] = {}
+    first_of: dict[object, int] = {}
     kept = [row for row, name in enumerate(names) if name and numbers[row] >= 0]
     for row in kept:
-        first = first_of.setdefault(numbers[row], row)
+        first = first_of.setdefault(keys[row] if keys else numbers[row], row)
         if folded(names[first]) != folded(names[row]):
             raise CoversetError(f"{ids[row]} is labelled both {names[first]} and {names[row]}. Keep one.")
     rows = list(first_of.values())

@@ -11,15 +11,16 @@ from rasterio.io import DatasetReader
 from rasterio.windows import Window
 from scipy.ndimage import uniform_filter
 
-from coverset.assessment.population import Described, Mapped, Totals
+from coverset.assessment.population import Described, Found, Mapped, Totals
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, naming
 from coverset.core.kinds import guess_kind
 from coverset.core.rows import Rows
+from coverset.data.grids import Grid
 from coverset.data.ground import pixel_areas, transformed
 from coverset.data.label_rasters import category_names
 from coverset.data.pixels import pixel_blocks
-from coverset.data.scenes import open_scene
+from coverset.data.raster_files import open_scene
 from coverset.data.vectors import Places
 from coverset.storage.maps import read_tags
 
@@ -28,6 +29,9 @@ _NEIGHBOURHOODS = (1, 5, 15)
 _MARGIN = max(_NEIGHBOURHOODS) // 2
 _BLOCK_VALUES = 1 << 23
 _MOST_CODES = 1000
+_POLYGON_PIXELS = 256
+# In pixels. A label this near to a training label is that label.
+_SAME_PLACE = 0.01
 _SQUARE_METRES = 10_000
 _ID = re.compile(r"(\d{1,9})_(\d{1,9})")
 
@@ -56,6 +60,7 @@ class Pixels(Mapped):
         self._kind = kind
         self._nodata = nodata
         self._codes: np.ndarray | None = None
+        self._training_labels = np.empty((0, 2))
         with open_scene(path) as raster, naming(path):
             self.shape = raster.shape
             self._crs = raster.crs
@@ -63,7 +68,9 @@ class Pixels(Mapped):
             self.transform = raster.transform
             self._of_sets = "coverset_format" in raster.tags()
             if self._of_sets:
-                self.classes = Classes(read_tags(raster).classes)
+                tags = read_tags(raster)
+                self.classes = tags.classes
+                self._training_labels = tags.training_labels
             elif raster.count == 1 and kind is None and np.dtype(raster.dtypes[0]).kind in "iu":
                 self._read_codes(raster)
             else:
@@ -171,16 +178,33 @@ class Pixels(Mapped):
         ]
         return self._numbers(*np.array(cells, dtype=np.int64).reshape(-1, 2).T)
 
-    def find_points(self, places: Places) -> np.ndarray:
-        x, y = places.coordinates.T
-        if places.crs is not None:
-            if self.crs is None:
-                raise CoversetError(
-                    f"{self._path} has no coordinate system, so the points cannot be placed on it."
-                )
-            x, y = transformed(places.crs, self.crs, x, y)
-        columns, rows = np.nan_to_num(~self.transform @ (x, y), nan=-1).clip(-1, max(self.shape))
-        return self._numbers(np.floor(rows).astype(np.int64), np.floor(columns).astype(np.int64))
+    def find_places(self, places: Places) -> Found:
+        """For a polygon, a pixel of the class that the map gives most of it."""
+        import shapely
+
+        from coverset.data.field_labels import checked_shapes, pixels_of
+
+        grid = Grid(self._crs, self.transform, self.shape)
+        shapes = checked_shapes(grid.in_pixels(places))
+        pixels = pixels_of(shapes, grid, _POLYGON_PIXELS)
+        numbers = self._numbers(pixels.rows, pixels.columns)
+        features, numbers = pixels.features[numbers >= 0], numbers[numbers >= 0]
+        polygons = bool((shapely.get_num_coordinates(shapes) > 1).any())
+        order = self._commonest_last(features, numbers) if polygons else slice(None)
+        found = np.full(len(shapes), -1)
+        found[features[order]] = numbers[order]
+        trained = shapely.STRtree(shapely.points(self._training_labels))
+        same, _ = trained.query(shapely.centroid(shapes), "dwithin", distance=_SAME_PLACE)
+        return Found(found, np.isin(np.arange(len(shapes)), same), polygons)
+
+    def _commonest_last(self, features: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        top = np.empty(len(numbers), dtype=np.int64)
+        for places, block, cells in self._holding(numbers):
+            top[places] = block.top[cells]
+        _, which, counts = np.unique(
+            features * len(self.classes) + top, return_inverse=True, return_counts=True
+        )
+        return np.argsort(counts[which], kind="stable")
 
     def _numbers(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         inside = (rows >= 0) & (rows < self.shape[0]) & (columns >= 0) & (columns < self.shape[1])

@@ -88,12 +88,20 @@ class Population(ABC):
         """The numbers of this many random images, or of this many (classes,) of each predicted class."""
 
 
+class Found(NamedTuple):
+    """The number of each feature's pixel, or -1; whether the model was trained on it; and if any is a polygon."""
+
+    numbers: np.ndarray
+    trained_on: np.ndarray
+    polygons: bool
+
+
 class Mapped(Population):
     """Pixels, which can also be found by their place."""
 
     @abstractmethod
-    def find_points(self, places: Places) -> np.ndarray:
-        """The number of the pixel at each point, or -1."""
+    def find_places(self, places: Places) -> Found:
+        """The pixel that stands for each point or polygon."""
 
 
 class Listed(Population):

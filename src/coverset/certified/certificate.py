@@ -147,6 +147,8 @@ class Certificate:
             "fault, new images are drawn in the same way as the calibration images, and that the fault does not "
             f"depend on the test noise. {self.threat.formula.caveat}"
         ).strip()
+        if self.plain.assumption:
+            assumes += f" {self.plain.assumption.text}"
         guarantee = replace(self.plain.guarantee, kind="certified", assumes=assumes)
         estimated = "The radius was estimated from images." if self.threat.estimated else None
         reasons = [reason for reason in (self.rule.formula.unproved, estimated, self.unproved) if reason]

@@ -12,12 +12,14 @@ from coverset.certified.faults import Fault
 from coverset.certified.smoothing import Draws, Smoother, check_certifiable
 from coverset.certified.threat import Threat
 from coverset.certified.tuning import Trials
+from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
 from coverset.core.exclusions import usable_rows
 from coverset.core.given import By
 from coverset.core.kinds import guess_kind
 from coverset.core.outputs import Outputs
-from coverset.core.partition import read_by
+from coverset.core.partition import Division, read_by
+from coverset.core.polygons import one_of_each
 from coverset.data.sources import Source
 from coverset.execution.engines import Engine
 from coverset.execution.inference import check_labelled, reader_for, run_source
@@ -31,7 +33,7 @@ from coverset.models.network import Network, check_model
 class CleanPass:
     """Labelled images after one clean pass. `indices` are the places in the source of the outputs' rows."""
 
-    model: Model
+    model: Network
     reader: Reader
     threat: Threat
     outputs: Outputs
@@ -40,6 +42,39 @@ class CleanPass:
     band_count: int
     seeds: Seeds
     skipped: dict[str, str]
+
+    @staticmethod
+    def of(
+        model: Network,
+        reader: Reader,
+        source: Source,
+        threat: Threat,
+        outputs: Outputs,
+        division: Division,
+        band_count: int,
+        seeds: Seeds,
+    ) -> "CleanPass":
+        """From the `outputs` of `source`, keeping those that may calibrate."""
+        outputs.true_classes()
+        skipped = outputs.skipped
+        indices = np.flatnonzero([name not in skipped for name in source.ids])
+        members = None if division.groups is None else division.groups[indices]
+        outputs = replace(outputs, kind=guess_kind(outputs.logits), groups=members)
+        if outputs.signals.polygon is not None:
+            rows = one_of_each(outputs.signals.polygon, int(seeds.rng("polygons").integers(2**63)))
+            outputs, indices = outputs[rows], indices[rows]
+        usable = usable_rows(outputs)
+        return CleanPass(
+            model=model,
+            reader=reader,
+            threat=threat,
+            outputs=outputs if usable is None else outputs[usable],
+            indices=indices if usable is None else indices[usable],
+            by_class=bool(division.way),
+            band_count=band_count,
+            seeds=seeds,
+            skipped=skipped,
+        )
 
     @property
     def labels(self) -> np.ndarray:
@@ -64,7 +99,7 @@ class CleanPass:
         """Noisy copies of some rows. See `Smoother.draws`."""
         noise = self.threat.noise(sigma)
         kind = self.outputs.kind or "logits"
-        smoother = Smoother(self.model, self.reader, noise, self.band_count, kind, self.seeds)
+        smoother = Smoother(self.model.in_torch(), self.reader, noise, self.band_count, kind, self.seeds)
         return smoother.draws(self.indices[rows], self.labels[rows], copies, kept, purpose, engine)
 
     def trials(self, rows: np.ndarray, alpha: float, cell_size: float) -> Trials:
@@ -107,36 +142,24 @@ def run_clean_pass(
     reader = reader_for(model, source)
     if reader.first is None:
         raise CoversetError("There is no image to certify on that can be read.")
-    _check_threat_fits(model, reader, threat, sigmas)
+    _check_job(model, reader, threat, sigmas)
 
     outputs = run_source(model, source, engine=engine)
-    outputs.true_classes()
-    skipped = outputs.skipped
-    indices = np.flatnonzero([name not in skipped for name in source.ids])
-    members = None if division.groups is None else division.groups[indices]
-    outputs = replace(outputs, kind=guess_kind(outputs.logits), groups=members)
-    usable = usable_rows(outputs)
-    return CleanPass(
-        model=model,
-        reader=reader,
-        threat=threat,
-        outputs=outputs if usable is None else outputs[usable],
-        indices=indices if usable is None else indices[usable],
-        by_class=bool(division.way),
-        band_count=len(reader.first.values),
-        seeds=seeds,
-        skipped=skipped,
-    )
+    return CleanPass.of(model, reader, source, threat, outputs, division, len(reader.first.values), seeds)
 
 
-def _check_threat_fits(model: Model, reader: Reader, threat: Threat, sigmas: Sequence[Amount]) -> None:
+def _check_job(model: Model, reader: Reader, threat: Threat, sigmas: Sequence[Amount]) -> None:
     assert reader.first is not None
     image = reader.first.pixels
     fault = Fault(threat, model.bands, len(image))
     fault.parameter_shape(image[None])
     width = model.run_changed([image], lambda stack, _: stack).shape[1]
     classes = Outputs(np.empty((0, width)), classes=model.classes).classes
-    threat.radii(len(fault.bands), classes)
-    for sigma in sigmas:
-        threat.rho(threat.noise(sigma), len(fault.bands), classes)
+    check_threat_fits(threat, sigmas, len(fault.bands), classes)
     check_certifiable(model, image)
+
+
+def check_threat_fits(threat: Threat, sigmas: Sequence[Amount], bands: int, classes: Classes) -> None:
+    threat.radii(bands, classes)
+    for sigma in sigmas:
+        threat.rho(threat.noise(sigma), bands, classes)

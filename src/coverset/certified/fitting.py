@@ -19,7 +19,7 @@ from coverset.core.errors import CoversetError, rounded, warn
 from coverset.core.fitting import Recipe
 from coverset.core.given import BandNames, By, Images
 from coverset.core.threshold import check_alpha
-from coverset.data.sources import open_source
+from coverset.data.sources import Source, open_source
 from coverset.execution.engines import Engine, engine_or_default
 from coverset.models.network import Network
 
@@ -89,7 +89,7 @@ def certify(
     _held_out_count(len(source), tunes, rule)
     engine = engine_or_default(engine)
     sigmas = [] if sigma is None else [sigma]
-    clean = run_clean_pass(model, source, threat, sigmas, by=by, groups=groups, seed=seed, engine=engine)
+    clean = _first_pass(source)(model, source, threat, sigmas, by=by, groups=groups, seed=seed, engine=engine)
 
     shuffled = clean.seeds.rng("split").permutation(len(clean.outputs))
     held_out, rows = np.split(shuffled, [_held_out_count(len(shuffled), tunes, rule)])
@@ -105,6 +105,14 @@ def certify(
         tuning = Tuning(len(held_out), tuple(trials.tried))
     rule = rule.for_radius(clean.rho(threat, sigma), alpha)
     return replace(_certificate(clean, rows, plain, sigma, rule, engine), tuning=tuning)
+
+
+def _first_pass(source: Source) -> Callable[..., CleanPass]:
+    if not source.per_pixel:
+        return run_clean_pass
+    from coverset.certified.pixelwise import run_pixel_pass
+
+    return run_pixel_pass
 
 
 def _held_out_count(images: int, tunes: bool, rule: Rule) -> int:
@@ -131,9 +139,10 @@ def _tuned(trials: Trials, clean: CleanPass, sigma: Amount, rule: Rule) -> tuple
 
 def _trained_sigma(clean: CleanPass) -> Amount | None:
     """The sigma that the model was trained with, if that noise has the threat's shape."""
-    if not clean.model.trained_noise:
+    trained_noise = getattr(clean.model, "trained_noise", None)
+    if not trained_noise:
         return None
-    noise = Noise(**clean.model.trained_noise)
+    noise = Noise(**trained_noise)
     threat = clean.threat
     if (noise.kind, noise.region) != (threat.kind, threat.region) or not np.all(noise.sigma):
         return None

@@ -13,6 +13,7 @@ import numpy as np
 
 from coverset.certified.certificate import Certificate
 from coverset.certified.threat import Threat
+from coverset.core.guarantee import Guarantee
 from coverset.core.sets import PredictionSets
 from coverset.core.steps import in_own_units
 from coverset.data.encoding import Encoding
@@ -66,12 +67,21 @@ def with_gaps(sets: PredictionSets, gaps: np.ndarray) -> PredictionSets:
     if sets.guarantee.kind != "certified" or not gaps.any():
         return sets
     unproved = {int(row): _REASONS[gaps[row]] for row in np.flatnonzero(gaps)}
-    reasons = ", or ".join(sorted(set(unproved.values())))
-    miss_rate = f"{100 - 100 * sets.guarantee.level:.6g}%"
-    explanation = f"{len(unproved)} of the {len(sets)} sets are not certified, as {reasons}."
-    if len(unproved) < len(sets):
+    guarantee = partly_certified(sets.guarantee, np.bincount(gaps, minlength=len(Gap)))
+    return replace(sets, guarantee=guarantee, unproved=unproved)
+
+
+def partly_certified(guarantee: Guarantee, counts: np.ndarray) -> Guarantee:
+    """What holds for sets of which `counts` have each `Gap`."""
+    unproved = counts.sum() - counts[Gap.NONE]
+    if guarantee.kind != "certified" or not unproved:
+        return guarantee
+    reasons = ", or ".join(sorted(reason for gap, reason in _REASONS.items() if counts[gap]))
+    miss_rate = f"{100 - 100 * guarantee.level:.6g}%"
+    explanation = f"{unproved} of the {counts.sum()} sets are not certified, as {reasons}."
+    if counts[Gap.NONE]:
         explanation += (
-            f" The others are: at most {miss_rate} of {sets.guarantee.scope} get a set that is marked certified "
-            f"and lacks the true class. {sets.guarantee.assumes}"
+            f" The others are: at most {miss_rate} of {guarantee.scope} get a set that is marked certified "
+            f"and lacks the true class. {guarantee.assumes}"
         )
-    return replace(sets, guarantee=sets.guarantee.as_estimate(explanation), unproved=unproved)
+    return guarantee.as_estimate(explanation)

@@ -171,7 +171,7 @@ class Threat(FaultShape):
         sigma = noise.levels(bands)[0]
         bare = np.flatnonzero(radii.any(axis=0) & (sigma == 0))
         if bare.size:
-            name = bare[0] if self.bands is None else self.bands[bare[0]]
+            name = bare[0] if self.bands is None else self.bands[int(bare[0])]
             raise CoversetError(f"Band {name} is threatened but gets no noise. Give it a sigma above 0.")
         spans = radii / np.where(sigma > 0, sigma, 1)
         return np.linalg.norm(spans, axis=1) if self.per_band else spans.max(axis=1)

@@ -67,7 +67,7 @@ class Trials:
     ) -> Candidate:
         scores = self.draw(sigma, max(rule.draws, rule.passes)) if scores is None else scores
         n = len(self.labels)
-        fewest = np.bincount(self.labels, minlength=len(self.classes)).min()
+        fewest = np.bincount(self.labels, minlength=len(self.classes)).min().item()
         by_class = self.by_class and fewest >= _ENOUGH_FOR_A_CLASS
         here = n / len(self.classes) if by_class else n
         # The alpha at which these few images may miss as often as the real calibration's will.

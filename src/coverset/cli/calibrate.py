@@ -10,7 +10,7 @@ from coverset.cli.printing import exit_if_failed, print_json, say
 from coverset.core.errors import listing
 from coverset.core.fitting import WAYS
 from coverset.core.scores import SCORES
-from coverset.report.answers import explain_witness
+from coverset.report.answers import explain_witness, unit_of
 
 if TYPE_CHECKING:
     from coverset.workflows.fitted import Fitted
@@ -22,13 +22,13 @@ _REHEARSE_HELP = "Passes on corrupted images, such as 5000, which teach predict 
 
 
 def run(
-    data: o.Data,
+    data: o.DataOrScene,
     output: o.Output,
     model: o.MaybeModel = None,
     model_settings: o.ModelSettings = None,
     vae: o.Vae = None,
     witness: o.Witness = "auto",
-    labels: o.LabelRaster = None,
+    labels: o.Labels = None,
     from_: Annotated[Path | None, Option("--from", help=_FROM_HELP)] = None,
     alpha: Annotated[float | None, Option(help="The share of misses to allow: 0.1 by default.")] = None,
     max_error: o.MaxError = None,
@@ -60,6 +60,13 @@ def run(
     noise: o.MatchedNoise = None,
     bands: o.Bands = None,
     estimated: o.Estimated = False,
+    layer: o.Layer = None,
+    labels_crs: o.LabelsCrs = None,
+    window: o.Window = None,
+    margin: o.Margin = None,
+    resolution: o.Resolution = None,
+    mask: o.Mask = None,
+    min_valid: o.MinValid = None,
     image_bands: o.ImageBands = None,
     scale: o.Scale = None,
     offset: o.Offset = None,
@@ -69,7 +76,7 @@ def run(
     seed: o.Seed = 0,
     json: o.Json = False,
 ) -> None:
-    """Calibrate on labelled images, or on their saved outputs."""
+    """Calibrate on labelled images, a scene with labels, or saved outputs."""
     result = cs.workflows.calibrate(
         data,
         output=output,
@@ -96,6 +103,13 @@ def run(
         rehearse=rehearse,
         adapt_model=adapt_model,
         noise=parsing.noise(noise or [], "--noise", "l2", bands, None, estimated),
+        layer=layer,
+        labels_crs=labels_crs,
+        window=window,
+        margin=margin,
+        resolution=resolution,
+        mask=mask,
+        min_valid=min_valid,
         image_bands=image_bands,
         scale=scale,
         offset=offset,
@@ -106,11 +120,16 @@ def run(
     )
     calibration = result.calibration
     tuned = f" with the {calibration.score.name} score" if score == "auto" else ""  # type: ignore[union-attr]
-    among = f" of {result.images_read}" if calibration.image_count < result.images_read else ""
+    unit = unit_of(calibration)
+    among = (
+        f" of {result.images_read}"
+        if calibration.image_count < result.images_read and unit != "polygon"
+        else ""
+    )
     done = "Recalibrated" if from_ else "Calibrated"
     print_fitted(
         result,
-        f"{done} on {calibration.image_count}{among} images{tuned}, and saved {output}.",
+        f"{done} on {calibration.image_count}{among} {unit}s{tuned}, and saved {output}.",
         json,
     )
 
@@ -130,7 +149,8 @@ def print_fitted(result: "Fitted", headline: str, json: bool) -> None:
             f"Preprocessing: {plain.model.preprocessing}."
             if plain.model
             else f"The outputs are {plain.kind}.",
-            f"On these images the accuracy is {result.accuracy:.3f}, and the mean set size {result.mean_size:.2f}.",
+            f"On these {unit_of(calibration)}s the accuracy is {result.accuracy:.3f}, "
+            f"and the mean set size {result.mean_size:.2f}.",
             *explain_witness(plain),
             calibration.guarantee,
             *filter(None, [getattr(calibration, "acceptance", None)]),

@@ -7,13 +7,14 @@ from coverset.certified.rules import METHODS
 from coverset.cli import options as o
 from coverset.cli import parsing
 from coverset.cli.calibrate import print_fitted
+from coverset.report.answers import unit_of
 
 _SIGMA_HELP = "The noise level, or one for each band. By default, tuned on a fifth of the images."
 _BY_HELP = "A threshold for each: class (the default), none, group or class,group."
 
 
 def run(
-    images: o.LabelledImages,
+    images: o.LabelledData,
     model: o.Model,
     radius: o.Radius,
     output: o.Output,
@@ -30,6 +31,14 @@ def run(
     draws: o.Draws = None,
     allow_empty: o.AllowEmpty = False,
     allow_chance: o.AllowChance = False,
+    labels: o.Labels = None,
+    layer: o.Layer = None,
+    labels_crs: o.LabelsCrs = None,
+    window: o.Window = None,
+    margin: o.Margin = None,
+    resolution: o.Resolution = None,
+    mask: o.Mask = None,
+    min_valid: o.MinValid = None,
     image_bands: o.ImageBands = None,
     scale: o.Scale = None,
     offset: o.Offset = None,
@@ -58,6 +67,14 @@ def run(
         draws=draws,
         allow_empty=allow_empty,
         allow_chance=allow_chance,
+        labels=labels,
+        layer=layer,
+        labels_crs=labels_crs,
+        window=window,
+        margin=margin,
+        resolution=resolution,
+        mask=mask,
+        min_valid=min_valid,
         image_bands=image_bands,
         scale=scale,
         offset=offset,
@@ -70,7 +87,8 @@ def run(
     )
     certificate = result.calibration
     assert isinstance(certificate, cs.Certificate)
-    headline = f"Certified on {certificate.image_count} images with {certificate.noise}, and saved {output}."
+    unit = unit_of(certificate)
+    headline = f"Certified on {certificate.image_count} {unit}s with {certificate.noise}, and saved {output}."
     if certificate.tuning:
-        headline += f" Another {certificate.tuning.images} images were set aside for tuning."
+        headline += f" Another {certificate.tuning.images} {unit}s were set aside for tuning."
     print_fitted(result, headline, json)

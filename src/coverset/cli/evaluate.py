@@ -17,7 +17,7 @@ _MOST_ROWS = 25
 def run(
     context: Context,
     calibration: o.CalibrationFile,
-    data: o.Data,
+    data: o.DataOrScene,
     alpha: Annotated[float | None, Option(help="Use another miss rate than the calibration's.")] = None,
     fail_under: Annotated[
         float | None, Option(help="Exit with status 5 if the coverage is under this.")
@@ -27,13 +27,18 @@ def run(
     ] = None,
     max_error: o.MaxError = None,
     confidence: o.Confidence = None,
-    labels: o.LabelRaster = None,
+    labels: o.Labels = None,
     adapt: o.Adapt = None,
     adapt_model: o.AdaptModel = False,
     witness: o.NoWitness = None,
     score: o.OwnScore = None,
     model: o.MovedModel = None,
     vae: o.Vae = None,
+    layer: o.Layer = None,
+    labels_crs: o.LabelsCrs = None,
+    window: o.Window = None,
+    mask: o.Mask = None,
+    min_valid: o.MinValid = None,
     image_bands: o.ImageBands = None,
     scale: o.Scale = None,
     offset: o.Offset = None,
@@ -59,6 +64,11 @@ def run(
         score=score,
         model=model,
         vae=vae,
+        layer=layer,
+        labels_crs=labels_crs,
+        window=window,
+        mask=mask,
+        min_valid=min_valid,
         image_bands=image_bands,
         scale=scale,
         offset=offset,
@@ -98,7 +108,7 @@ def _print_figures(result: cs.Evaluation) -> None:
     if result.worst_slab_coverage is not None:
         slab = f" The worst fifth of similar images (the worst slab) has {result.worst_slab_coverage:.3f}."
     say(
-        f"Coverage {result.coverage:.3f} on {result.images} images "
+        f"Coverage {result.coverage:.3f} on {result.images} {result.unit}s "
         f"(95% interval {low:.3f} to {high:.3f}): {result.verdict}.",
         f"Measured accuracy {result.accuracy:.3f}.",
         f"Mean size {result.mean_size:.2f}; {result.singleton_rate:.0%} of the sets have one class "
@@ -118,4 +128,4 @@ def _print_tables(result: cs.Evaluation) -> None:
         if summaries:
             say("")
             rows = [(name, each.images, each.coverage, each.mean_size) for name, each in summaries.items()]
-            print_table([what, "images", "coverage", "mean size"], rows, _MOST_ROWS)
+            print_table([what, f"{result.unit}s", "coverage", "mean size"], rows, _MOST_ROWS)

@@ -21,7 +21,13 @@ _AMOUNT = "One number, one for each band (0.1,0.2), or CLASS=NUMBER, repeated fo
 CalibrationFile = Annotated[Path, Argument(help="A file made by calibrate or certify.")]
 LabelledImages = Annotated[Path, Argument(help="A folder with a folder for each class, or a manifest.")]
 Images = Annotated[Path, Argument(help="A folder of images, one image, or a manifest.")]
+# A scene may be a URL, which a Path would spoil.
+_SCENE = "a scene: a raster, a URL, a Sentinel-2 or Landsat product, or a folder of band files"
+LabelledData = Annotated[
+    str, Argument(help=f"A folder with a folder for each class, a manifest, or {_SCENE}.")
+]
 Data = Annotated[Path, Argument(help="A folder of images, a manifest, or saved outputs.")]
+DataOrScene = Annotated[str, Argument(help=f"A folder of images, a manifest, saved outputs, or {_SCENE}.")]
 Output = Annotated[Path, Option("--output", "-o", help="The file to write.")]
 Json = Annotated[bool, Option("--json", help="Print the figures as JSON.")]
 Report = Annotated[Path | None, Option(help="Also write a page to read, as one offline .html file.")]
@@ -93,8 +99,34 @@ OwnScore = Annotated[
     str | None, Option(help="py:FILE.py:FUNCTION, if the calibration was made with your own score.")
 ]
 ClassNames = Annotated[str | None, Option(help="Class names of saved outputs, in order and comma-separated.")]
-LabelRaster = Annotated[
-    Path | None, Option(help="The raster of labels, if the data is a raster of probabilities.")
+Labels = Annotated[
+    Path | None,
+    Option(
+        help="A scene's points or polygons: a GIS file or a table. A raster of probabilities also takes a raster."
+    ),
+]
+Layer = Annotated[str | None, Option(help="The layer of the labels, if their file has several.")]
+LabelsCrs = Annotated[
+    str | None, Option(help="The labels' coordinate system, such as EPSG:32633, if their file does not say.")
+]
+Window = Annotated[
+    int | None, Option(help="The side of a scene's windows. By default, what the model is known to take.")
+]
+Margin = Annotated[
+    int | None,
+    Option(help="The overlap of a segmentation network's windows, on each side: an eighth by default."),
+]
+Resolution = Annotated[
+    float | None, Option(help="The metres to resample a product to. By default, the model's.")
+]
+Mask = Annotated[
+    str | None,
+    Option(
+        help="What to leave out of a scene: a raster that is not 0 there, or polygons. none ignores SCL and QA_PIXEL."
+    ),
+]
+MinValid = Annotated[
+    float | None, Option(help="The share of a window that must be valid: 0.75 with a mask, or else 0.25.")
 ]
 
 Threat = Annotated[str, Option(help=f"The kind of fault: {others(THREAT_KINDS)}.")]

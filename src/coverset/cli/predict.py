@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Context, Option
+from typer import Context, Option
 
 import coverset as cs
 from coverset.cli import options as o
@@ -13,19 +13,18 @@ from coverset.online.trackers import TRACKERS
 from coverset.report.answers import explain, explain_review
 
 if TYPE_CHECKING:
-    from coverset.workflows.predicting import Prediction
+    from coverset.workflows.prediction import Prediction
 
 _OUTPUT_HELP = "A .csv, .jsonl or .parquet file, or .tif for a map. By default, CSV on standard output."
 _ALPHA_HELP = "Another miss rate, or several (0.05,0.1): each then gets its own file."
 _P_VALUES_HELP = "Also write conformal p-values, confidence and credibility to this CSV file."
-_WINDOW_HELP = "The side of a scene's windows. By default, that of the calibration's tiles."
 _TRACKER_HELP = f"A new stream's method: aci (the default), {o.others(TRACKERS, 'aci')}."
 
 
 def run(
     context: Context,
     calibration: o.CalibrationFile,
-    data: Annotated[Path, Argument(help="A folder of images, a manifest, saved outputs, or a scene to map.")],
+    data: o.DataOrScene,
     output: Annotated[Path | None, Option("--output", "-o", help=_OUTPUT_HELP)] = None,
     adapt: o.Adapt = None,
     adapt_model: o.AdaptModel = False,
@@ -34,7 +33,7 @@ def run(
     max_error: o.MaxError = None,
     confidence: o.Confidence = None,
     p_values: Annotated[Path | None, Option(help=_P_VALUES_HELP)] = None,
-    window: Annotated[int | None, Option(help=_WINDOW_HELP)] = None,
+    window: o.Window = None,
     stride: Annotated[
         int | None, Option(help="Pixels from one window to the next. By default, the window.")
     ] = None,
@@ -53,6 +52,8 @@ def run(
     score: o.OwnScore = None,
     model: o.MovedModel = None,
     vae: o.Vae = None,
+    mask: o.Mask = None,
+    min_valid: o.MinValid = None,
     image_bands: o.ImageBands = None,
     scale: o.Scale = None,
     offset: o.Offset = None,
@@ -93,6 +94,8 @@ def run(
         score=score,
         model=model,
         vae=vae,
+        mask=mask,
+        min_valid=min_valid,
         image_bands=image_bands,
         scale=scale,
         offset=offset,
@@ -141,7 +144,12 @@ def _summary(result: "Prediction", adapt_model: bool) -> dict[str, object]:
     if result.accepted_share is not None:
         summary["accepted_share"] = result.accepted_share
     if result.sets is None:
-        return {"pixels": result.count, **summary, "estimated_accuracy": result.shift.accuracy}
+        return {
+            "pixels": result.count,
+            **summary,
+            "estimated_accuracy": result.shift.accuracy,
+            "skipped": result.skipped,
+        }
     return {"images": result.count, **summary, **figures_of(result.sets, adapt_model)}
 
 

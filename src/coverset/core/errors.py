@@ -59,6 +59,7 @@ _EXTRAS = {
     "vision": ("torch", "timm", "safetensors", "PIL", "rasterio", "skimage", "pywt", "pyogrio", "shapely"),
     "onnx": ("onnxruntime", "onnx"),
     "ray": ("ray",),
+    "xarray": ("xarray", "rioxarray"),
     "hf": ("transformers",),
     "demo": ("tensorly",),
 }

@@ -63,7 +63,12 @@ def _later_and_first(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def calibration_rows(sets: PredictionSets) -> np.ndarray:
-    """Which of the sets are of images that calibrated them. Those are covered by construction."""
+    """Which of the sets are of images, or of polygons, that calibrated them. Those are covered by construction."""
+    own = _own_rows(sets)
+    return own if sets.polygons is None else np.isin(sets.polygons, sets.polygons[own])
+
+
+def _own_rows(sets: PredictionSets) -> np.ndarray:
     calibration = sets.calibration
     none = np.zeros(len(sets), dtype=bool)
     if calibration is None:

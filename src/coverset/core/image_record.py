@@ -14,7 +14,7 @@ TagUse = Literal["none", "applied", "ignored"]
 # Values that are this many times larger than the usual ones are in other units.
 OTHER_UNITS = 20
 # Reprojection changes a pixel's side by less than this factor, and another sensor by more.
-_RESOLUTION_TOLERANCE = 1.3
+RESOLUTION_TOLERANCE = 1.3
 _SIZE_TOLERANCE = 1.1
 
 
@@ -43,6 +43,17 @@ class SceneRecord:
             raise CoversetError(
                 f"This is a {product} product, but {whose} {self.product}, whose values mean something else. "
                 f"Give a {self.product} product, or train and calibrate on this kind."
+            )
+
+    def check_resolution(self, metres: float | None) -> None:
+        if (
+            self.resolution
+            and metres
+            and not 1 / RESOLUTION_TOLERANCE <= metres / self.resolution <= RESOLUTION_TOLERANCE
+        ):
+            raise CoversetError(
+                f"The resolution is {rounded(metres, 2)} m, but the model was trained on "
+                f"{rounded(self.resolution, 2)} m. Resample the scene, or train on this one."
             )
 
 
@@ -113,7 +124,7 @@ class ImageRecord:
             return
         finest, coarsest = self.resolution
         for metres in resolutions:
-            if not finest / _RESOLUTION_TOLERANCE <= metres <= coarsest * _RESOLUTION_TOLERANCE:
+            if not finest / RESOLUTION_TOLERANCE <= metres <= coarsest * RESOLUTION_TOLERANCE:
                 ours = " to ".join(dict.fromkeys(rounded(each, 2) for each in self.resolution))
                 raise CoversetError(
                     f"The resolution is {rounded(metres, 2)} m, but the calibration images had {ours} m. "

@@ -14,6 +14,7 @@ from coverset.core.exclusions import calibration_rows
 from coverset.core.guarantee import Guarantee
 from coverset.core.inputs import as_array, as_column, as_names, by_id
 from coverset.core.outputs import Outputs
+from coverset.core.polygons import equal_weights, one_of_each
 from coverset.core.sets import PredictionSets
 from coverset.core.slab import worst_slab_coverage
 from coverset.core.verdict import CoverageVerdict, judge_coverage
@@ -51,6 +52,7 @@ class Evaluation(Summary):
     """The result of `evaluate`. Classes, groups and strata without a labelled image are left out.
 
     Attributes:
+        unit: "image"; or "polygon", where `images` counts polygons and each has the same weight in a figure.
         accuracy: how often the top class is a true one.
         accepted_rate, accepted_error: the share of answers that were accepted, and the share of those that were wrong.
         class_gap: the mean over classes of |coverage - target|.
@@ -59,6 +61,7 @@ class Evaluation(Summary):
         in_sample: all the images are the calibration's own, so the figures test nothing.
     """
 
+    unit: str
     accuracy: float
     accepted_rate: float | None
     accepted_error: float | None
@@ -93,7 +96,9 @@ class Evaluation(Summary):
         """Whether the coverage is "below target", "on target" or "above target", at 1% risk on each side."""
         if self.in_sample:
             return CoverageVerdict.IN_SAMPLE
-        return judge_coverage(self._covered.sum(), self.images, self.guarantee.level, self._cells)
+        return judge_coverage(
+            round(self.coverage * self.images, 9), self.images, self.guarantee.level, self._cells
+        )
 
     @cached_property
     def worst_slab_coverage(self) -> float | None:
@@ -113,7 +118,7 @@ class Evaluation(Summary):
 
     def __repr__(self) -> str:
         return (
-            f"<Evaluation: {self.images} images, coverage {self.coverage:.3f} for a target of "
+            f"<Evaluation: {self.images} {self.unit}s, coverage {self.coverage:.3f} for a target of "
             f"{self.guarantee.level:g} ({self.guarantee.kind}), mean size {self.mean_size:.2f}>"
         )
 
@@ -153,7 +158,7 @@ def evaluate(
     images, classes = _true_pairs(sets, truth, left_out)
     hits = sets.mask[images, classes]
     all_sizes = sets.sizes
-    per_class = _summaries(sets.classes, classes, hits, all_sizes[images])
+    per_class = _summaries(sets.classes, classes, hits, all_sizes[images], _chosen(sets.polygons, images))
     class_coverage = np.array([summary.coverage for summary in per_class.values()])
 
     label_counts = np.bincount(images, minlength=n)
@@ -164,27 +169,37 @@ def evaluate(
     size_bins = np.digitize(sizes, list(_SIZE_BINS.values())) - 1
     right = sets.top_is_right(truth)[rows]
     accepted = _chosen(sets.accepted, rows)
+    polygons = _chosen(sets.polygons, rows)
+    weights = None if polygons is None else equal_weights(polygons)
+    # Where images must be independent, one stands for each polygon.
+    apart = slice(None) if polygons is None else one_of_each(polygons, 0)
+    features = _chosen(_features(sets, features), rows)
     return Evaluation(
-        images=len(rows),
-        coverage=float(covered.mean()),
-        mean_size=float(sizes.mean()),
-        accuracy=float(right.mean()),
+        images=len(rows[apart]),
+        unit="image" if polygons is None else "polygon",
+        coverage=_mean(covered, weights),
+        mean_size=_mean(sizes, weights),
+        accuracy=_mean(right, weights),
         accepted_rate=None if accepted is None else float(accepted.mean()),
         accepted_error=float(np.mean(~right[accepted])) if accepted is not None and accepted.any() else None,
-        empty_rate=float(np.mean(sizes == 0)),
-        singleton_rate=float(np.mean(sizes == 1)),
+        empty_rate=_mean(sizes == 0, weights),
+        singleton_rate=_mean(sizes == 1, weights),
         worst_class_coverage=float(class_coverage.min()),
         class_gap=float(np.abs(class_coverage - sets.guarantee.level).mean()),
         per_class=per_class,
-        per_group=_by_group(_chosen(members, rows), covered, sizes),
-        by_size=_summaries(list(_SIZE_BINS), size_bins, covered, sizes),
+        per_group=_by_group(_chosen(members, rows), covered, sizes, polygons),
+        by_size=_summaries(list(_SIZE_BINS), size_bins, covered, sizes, polygons),
         by_severity=_by_severity(_chosen(_severity(sets, severity), rows), covered, sizes),
         guarantee=sets.guarantee,
         in_sample=in_sample,
-        _covered=covered,
-        _features=_chosen(_features(sets, features), rows),
-        _cells=_cells(sets, truth, rows),
+        _covered=covered[apart],
+        _features=None if features is None else features[apart],
+        _cells=_cells(sets, truth, rows[apart]),
     )
+
+
+def _mean(values: np.ndarray, weights: np.ndarray | None) -> float:
+    return float(np.average(values, weights=weights))
 
 
 def _left_out(sets: PredictionSets) -> tuple[np.ndarray, bool]:
@@ -248,11 +263,13 @@ def _severity(sets: PredictionSets, given: ArrayLike | None) -> np.ndarray | Non
     return None if losses is None or usual is None else losses / usual.mean()
 
 
-def _by_group(groups: np.ndarray | None, covered: np.ndarray, sizes: np.ndarray) -> dict[str, Summary]:
+def _by_group(
+    groups: np.ndarray | None, covered: np.ndarray, sizes: np.ndarray, polygons: np.ndarray | None
+) -> dict[str, Summary]:
     if groups is None:
         return {}
     names, codes = np.unique(groups, return_inverse=True)
-    return _summaries(names.tolist(), codes, covered, sizes)
+    return _summaries(names.tolist(), codes, covered, sizes, polygons)
 
 
 def _by_severity(severity: np.ndarray | None, covered: np.ndarray, sizes: np.ndarray) -> dict[str, Summary]:
@@ -265,8 +282,16 @@ def _by_severity(severity: np.ndarray | None, covered: np.ndarray, sizes: np.nda
 
 
 def _summaries(
-    names: Sequence[str], codes: np.ndarray, covered: np.ndarray, sizes: np.ndarray
+    names: Sequence[str],
+    codes: np.ndarray,
+    covered: np.ndarray,
+    sizes: np.ndarray,
+    polygons: np.ndarray | None = None,
 ) -> dict[str, Summary]:
+    if polygons is not None:  # a polygon's pixels of one kind count as one image
+        _, first, which = np.unique(polygons * len(names) + codes, return_index=True, return_inverse=True)
+        covered, sizes = (np.bincount(which, each) / np.bincount(which) for each in (covered, sizes))
+        codes = codes[first]
     counts = np.bincount(codes).tolist()
     hits = np.bincount(codes, covered).tolist()
     totals = np.bincount(codes, sizes).tolist()

@@ -8,6 +8,13 @@ from urllib.parse import unquote_to_bytes
 # Control characters, and the stand-ins that Python uses for bytes that are no UTF-8.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f\udc80-\udcff]")
 _ESCAPED = re.compile(rb"%(?:[0189A-F][0-9A-F]|7F)")
+# A Path has made one slash of a URL's two.
+_REMOTE = re.compile(r"[a-z][a-z\d+]+:/|[/\\]vsi\w+[/\\?]", re.IGNORECASE)
+
+
+def is_remote(name: str) -> bool:
+    """Whether this is a URL, or one of GDAL's virtual paths."""
+    return bool(_REMOTE.match(name)) and not os.path.lexists(name)
 
 
 def printable(name: str) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 from rasterio.io import DatasetReader
@@ -75,10 +76,14 @@ class RasterBands:
         """Which of the `stored` values hold no data, if any."""
         return either(self._masks.marked(stored, window), self._masks.transparent(stored, window))
 
-    def read(self, window: Window | None = None) -> Picture:
-        stored = self.stored(window)
-        marked = self._masks.marked(stored, window)
-        missing = either(marked, self._masks.transparent(stored, window))
+    def read(
+        self, window: Window | None = None, lock: AbstractContextManager[object] | None = None
+    ) -> Picture:
+        """`lock` is held while GDAL reads, for threads that share the raster."""
+        with lock or nullcontext():
+            stored = self.stored(window)
+            marked = self._masks.marked(stored, window)
+            missing = either(marked, self._masks.transparent(stored, window))
         if self._roles == _PALETTE:
             return self._in_colour(stored[0], missing, window)
         pixels = as_pixels(stored)

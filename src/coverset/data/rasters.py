@@ -1,10 +1,12 @@
 """Open rasters with GDAL, and leave its settings as they were."""
 
+import math
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import numpy as np
 import rasterio
 from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.io import DatasetReader, MemoryFile
@@ -13,6 +15,7 @@ from coverset.data.file_names import is_unicode
 
 # GDAL would otherwise cache up to a twentieth of the machine's memory.
 CACHE_BYTES = 256 << 20
+_MOST_CACHE_BYTES = 640 << 20
 
 
 class Raster(DatasetReader):
@@ -25,7 +28,9 @@ class Raster(DatasetReader):
 
 def open_raster(path: Path | str, driver: str) -> Raster:
     """A fixed driver keeps a VRT that is disguised as a tile from opening other files."""
-    with rasterio.Env():
+    # Each side file that GDAL looks for beside a URL would cost a request.
+    alone = str(path).startswith("/vsicurl/") and driver != "SENTINEL2"
+    with rasterio.Env(**{"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"} if alone else {}):
         return Raster(str(path), driver=driver)
 
 
@@ -43,25 +48,35 @@ def opened_tile(image: Path | bytes, driver: str) -> Iterator[Raster]:
 
 
 class _CacheLimit:
-    """GDAL has one cache for the process. The first thread to enter lowers its limit, and the last restores it."""
+    """GDAL has one cache for the process. The first thread to enter sets its limit, and the last restores it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users = 0
         self._before = 0
 
-    def __enter__(self) -> None:
+    @contextmanager
+    def __call__(self, needed: int = 0) -> Iterator[None]:
+        """`needed` are the bytes without which blocks would be decoded again and again."""
         with self._lock:
             if self._users == 0:
                 self._before = get_gdal_config("GDAL_CACHEMAX")
-                set_gdal_config("GDAL_CACHEMAX", min(self._before, CACHE_BYTES))
+                usual = min(self._before, CACHE_BYTES)
+                set_gdal_config("GDAL_CACHEMAX", max(usual, min(needed, _MOST_CACHE_BYTES)))
             self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if self._users == 0:
-                set_gdal_config("GDAL_CACHEMAX", self._before)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if self._users == 0:
+                    set_gdal_config("GDAL_CACHEMAX", self._before)
 
 
 limited_cache = _CacheLimit()
+
+
+def block_row_bytes(raster: DatasetReader, index: int) -> int:
+    """What one row of a band's blocks takes when it is decoded."""
+    height, width = raster.block_shapes[index - 1]
+    return height * width * math.ceil(raster.width / width) * np.dtype(raster.dtypes[index - 1]).itemsize

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from coverset.core.classes import Classes
-from coverset.core.errors import CoversetError, check_positive
+from coverset.core.errors import CoversetError, check_positive, listing, warn
 from coverset.core.given import Labels
 from coverset.core.image_record import ImageRecord, SceneRecord
 from coverset.core.inputs import as_column
@@ -57,6 +57,8 @@ class Source:
     assumption: Assumption | None = None
     # An image with a smaller share of valid values gets no set: the model would see little but the filling.
     min_valid = 0.25
+    # Whether an image is of its middle pixel, which must then hold data.
+    needs_centre = False
     # Whether the labels can be had before any image is read.
     labels_known = True
     # Whether each image is a file of its own, which any process can open.
@@ -65,6 +67,11 @@ class Source:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def per_pixel(self) -> bool:
+        """Whether these are parts of a scene for a pixel model."""
+        return bool(self.scene_record and self.scene_record.per_pixel)
 
     def places(self, ids: np.ndarray) -> np.ndarray:
         """The positions of the images that some sets are of."""
@@ -89,6 +96,12 @@ class Source:
     def stamp(self, indices: Sequence[int]) -> str:
         """Text that changes if these images do."""
         raise NotImplementedError
+
+    def warn_of_empty(self, empty: np.ndarray) -> None:
+        """Tell the caller that the images at these positions held too little data."""
+        warn(
+            f"Skipped {len(empty)} images with few or no valid pixels: {listing(self.ids[i] for i in empty)}."
+        )
 
     def for_job(self) -> Self:
         """These images for one job, which may keep files open until it calls `close`."""

@@ -1,7 +1,6 @@
 """`open_source`: from whatever holds a caller's images to a `Source`."""
 
 import os
-import re
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +10,12 @@ from coverset.core.bands import band_names
 from coverset.core.errors import CoversetError, refuse_unused
 from coverset.core.given import BandNames, Images, Labels
 from coverset.core.outputs import Outputs
-from coverset.data.file_names import natural_order
+from coverset.data.file_names import is_remote, natural_order
 from coverset.data.folders import PICTURE_SUFFIXES, Files, Folder, Listed
 from coverset.data.items import BYTES, Items
 from coverset.data.source import Description, Source
 
-__all__ = ["Description", "Files", "Source", "natural_order", "open_source", "refuse_remote"]
-
-# A Path has made one slash of a URL's two.
-_REMOTE = re.compile(r"[a-z][a-z\d+]+:/|[/\\]vsi\w+[/\\?]", re.IGNORECASE)
+__all__ = ["Description", "Files", "Source", "natural_order", "open_source"]
 
 
 def open_source(
@@ -63,12 +59,13 @@ def open_source(
     return source if labels is None else source.labelled(labels)
 
 
-def refuse_remote(path: str | os.PathLike[str]) -> None:
+def _refuse_remote(path: str | os.PathLike[str]) -> None:
     """Refuse a URL, or one of GDAL's virtual paths, for what it is."""
     name = os.fspath(path)
-    if _REMOTE.match(name) and not os.path.lexists(name):
+    if is_remote(name):
         raise CoversetError(
-            f"{name} is a URL or a virtual path, and those are not supported. Download or unpack the file."
+            f"{name} is a URL or a virtual path, and those are not supported but for scenes. "
+            "Download or unpack the file."
         )
 
 
@@ -81,7 +78,7 @@ def _open(images: Images, label_column: str | None, id_column: str | None) -> So
         return Items([images])
     if isinstance(images, list | tuple) and images and all(isinstance(x, str | os.PathLike) for x in images):
         names = [os.fspath(path) for path in images]
-        refuse_remote(names[0])
+        _refuse_remote(names[0])
         return Files(Path(), names, names)
     _check_items(images)
     return Items(images, label_column)
@@ -106,7 +103,7 @@ def _check_items(images: Images) -> None:
 
 
 def _open_path(given: str | os.PathLike[str], label_column: str | None, id_column: str | None) -> Source:
-    refuse_remote(given)
+    _refuse_remote(given)
     path = Path(given).expanduser()
     if path.is_dir():
         return Folder(path)

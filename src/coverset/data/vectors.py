@@ -1,4 +1,4 @@
-"""Labelled points in a GIS file."""
+"""Points and polygons in a GIS file, or in a table of coordinates."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -6,24 +6,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coverset.core.errors import CoversetError, listing
+from coverset.core.errors import CoversetError, listing, refuse_unused
+from coverset.core.tables import roles
 from coverset.core.tables.columns import ArrayColumn, Table
 
-SUFFIXES = (".gpkg", ".shp", ".geojson")
+SUFFIXES = (".gpkg", ".shp", ".geojson", ".json", ".fgb", ".kml", ".zip")
+_LON_LAT = "EPSG:4326"
+# The headers of a point's coordinates, and their coordinate system if it is not the raster's.
+_COORDINATES = (
+    (("lon", "longitude", "lng", "long"), ("lat", "latitude"), _LON_LAT),
+    (("x", "easting"), ("y", "northing"), None),
+)
 
 
 class Places(NamedTuple):
-    """Points (n, 2) as east and north. Without a `crs`, they are in the coordinates of the map that they are for."""
+    """Shapely geometries (n,). Without a `crs`, they are in the coordinates of the raster that they are for."""
 
-    coordinates: np.ndarray
+    shapes: np.ndarray
     crs: str | None
 
 
-def read_points(path: Path) -> tuple[Table, Places]:
-    """The fields and the points of the one layer of a GeoPackage, a shapefile or GeoJSON.
+def read_features(path: Path, layer: str | None = None, crs: str | None = None) -> tuple[Table, Places]:
+    """The fields and the shapes of a GIS file. `crs` is for one that has none.
 
     Raises:
-        CoversetError: it is damaged, has no coordinate system, or holds anything but single points.
+        CoversetError: it is damaged, has several layers, or has no coordinate system.
     """
     import pyogrio
     import shapely
@@ -31,23 +38,50 @@ def read_points(path: Path) -> tuple[Table, Places]:
 
     try:
         layers = [name for name, geometry in pyogrio.list_layers(path) if geometry]
-        if len(layers) != 1:
-            raise CoversetError(f"It must have one layer with places, but has {listing(layers) or 'none'}.")
-        layout, _, shapes, fields = pyogrio.raw.read(path, layer=layers[0], force_2d=True)
+        if (layer is None and len(layers) != 1) or (layer is not None and layer not in layers):
+            raise CoversetError(
+                f"Its layers with places are {listing(layers) or 'none'}. Name one with `layer=`."
+            )
+        layout, _, shapes, fields = pyogrio.raw.read(path, layer=layer or layers[0], force_2d=True)
     except (DataSourceError, DataLayerError) as error:
-        raise CoversetError(f"It cannot be read as points: {error}") from None
-    if layout["crs"] is None:
+        raise CoversetError(f"It cannot be read as points or polygons: {error}") from None
+    if not (crs or layout["crs"]):
         raise CoversetError(
-            "It has no coordinate system. Assign one in your GIS, or keep a shapefile's .prj beside it."
-        )
-    geometries = shapely.from_wkb(shapes)
-    if (other := np.flatnonzero(shapely.get_num_coordinates(geometries) != 1)).size:
-        raise CoversetError(
-            f"Feature {other[0] + 1} is not one point. Fields and lines that were drawn by hand are no random sample "
-            "of a map: draw points with coverset sample."
+            "It has no coordinate system. Keep a shapefile's .prj beside it, or give one such as "
+            "`labels_crs=EPSG:32633`."
         )
     columns = [ArrayColumn(name, cells) for name, cells in zip(layout["fields"], fields, strict=True)]
-    return Table(columns), Places(shapely.get_coordinates(geometries), layout["crs"])
+    return Table(columns), Places(shapely.from_wkb(shapes, on_invalid="ignore"), crs or layout["crs"])
+
+
+def read_placed(path: Path, layer: str | None, crs: str | None) -> tuple[Table, Places | None]:
+    """A GIS file; or a table, whose columns may hold places."""
+    from coverset.data import sheets
+
+    if path.suffix.lower() in SUFFIXES:
+        return read_features(path, layer, crs)
+    if path.suffix.lower() not in sheets.SUFFIXES:
+        raise CoversetError(f"Labels come in a file that ends in {', '.join((*sheets.SUFFIXES, *SUFFIXES))}.")
+    refuse_unused("on a table", layer=layer)
+    return sheets.read_sheet(path), None
+
+
+def places_in(table: Table, crs: str | None) -> Places | None:
+    """The points or the WKT shapes in a table's columns, if it has such. `crs` is that of x and y, or of WKT."""
+    import shapely
+
+    for east, north, own_crs in _COORDINATES[:: -1 if crs else 1]:
+        x = roles.find_column(table.columns, east)
+        y = roles.find_column(table.columns, north)
+        if x and y:
+            values = np.column_stack([x.numbers(), y.numbers()])
+            if own_crs and not crs and (np.abs(values) > (360, 90)).any():
+                raise CoversetError(
+                    f"{x.header} and {y.header} must be degrees. Call a map's own coordinates x and y."
+                )
+            return Places(shapely.points(values), crs or own_crs)
+    text = roles.find_column(table.columns, ("wkt", "geometry"))
+    return Places(shapely.from_wkt(text.texts(), on_invalid="ignore"), crs) if text else None
 
 
 def write_points(path: Path, columns: Mapping[str, Sequence[object]], crs: str | None) -> None:

@@ -11,17 +11,16 @@ from coverset.core.steps import Steps
 from coverset.data.encoding import Encoding
 from coverset.data.pictures import Picture, Units, UnreadableError, either, is_nodata, is_plain
 from coverset.data.selection import Selection
-from coverset.data.source import Description
+from coverset.data.source import Source
 from coverset.data.units import Conversion, conversion_for
 from coverset.execution.survey import Facts, Storage
 
 if TYPE_CHECKING:
     import torch
 
-# An image with a smaller share of valid values gets no set: the model would see little but the filling.
-LEAST_VALID_SHARE = 0.25
 # More pixels than this that are 0 in every band are worth a word. A few may be shadow.
 _NOTABLE_ZERO_SHARE = 0.05
+_NEXT_TO_NOTHING = 1e-9
 
 
 @dataclass(kw_only=True, slots=True)
@@ -65,11 +64,14 @@ class Loaded:
 
 
 class Loader:
-    """Brings pictures that the user describes as `said` to the units of a model with these `steps`."""
+    """Brings the pictures of `source` to the units of a model with these `steps`."""
 
-    def __init__(self, said: Description, steps: Steps) -> None:
+    def __init__(self, source: Source, steps: Steps) -> None:
+        said = source.description
         self._said = said
         self._steps = steps
+        self._min_valid = max(source.min_valid, _NEXT_TO_NOTHING)
+        self._needs_centre = source.needs_centre
         self._nodata = steps.nodata if said.nodata is None else said.nodata
         self._conversions: dict[tuple[np.dtype, int | None, tuple[Units, ...] | None], Conversion] = {}
 
@@ -81,7 +83,12 @@ class Loader:
         values = conversion.apply(stored, self._missing(picture, selection, stored))
         low = float(values.min())
         nodata = float(np.isnan(values).mean()) if math.isnan(low) else 0.0
-        if 1 - nodata - zero_share < LEAST_VALID_SHARE:
+        no_centre = (
+            nodata
+            and self._needs_centre
+            and np.isnan(values[:, values.shape[1] // 2, values.shape[2] // 2]).any()
+        )
+        if no_centre or 1 - nodata - zero_share < self._min_valid:
             raise UnreadableError(NO_DATA)
         full_scale = 255 if values.dtype == np.uint8 else 1
         height, width = picture.full_size or values.shape[1:]

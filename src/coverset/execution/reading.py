@@ -50,7 +50,7 @@ class Reader:
         self._expected = source.description.expected
         self._bands = preprocessing.bands or (self._expected.bands if self._expected else None)
         self._wanted = self._what_is_wanted(enough)
-        self._loader = Loader(source.description, preprocessing)
+        self._loader = Loader(source, preprocessing)
         self._survey = Survey(source.ids)
         self._skipped: dict[int, str] = {}
         self._first: Loaded | None = None
@@ -90,7 +90,13 @@ class Reader:
     @property
     def image_record(self) -> ImageRecord | None:
         """What the images so far were like. None before the first."""
-        return self._survey.record
+        record = self._survey.record
+        scene = self.source.scene_record
+        if record is None or scene is None:
+            return record
+        if scene.per_pixel:  # the size of its blocks means nothing
+            return replace(record, scene=scene, size=None, tiled=False)
+        return replace(record, scene=scene)
 
     def notes(self, chunk: Sequence[int]) -> dict[str, Any]:
         """What reading `chunk` added to the record, as plain values for `restore`."""
@@ -181,9 +187,9 @@ class Reader:
             self._warn_if_unlike(self._expected)
 
     def _warn_of_nodata(self, nodata: np.ndarray) -> None:
-        if empty := [name for name, why in self.skipped.items() if why == NO_DATA]:
-            warn(f"Skipped {len(empty)} images with few or no valid pixels: {listing(empty)}.")
-        if nodata.any():
+        if empty := sorted(index for index, why in self._skipped.items() if why == NO_DATA):
+            self.source.warn_of_empty(np.array(empty))
+        if nodata.any() and not self.source.per_pixel:
             warn(f"{np.count_nonzero(nodata)} images have nodata, which was filled with each band's mean.")
         if zeros := self._survey.zero_filled:
             warn(

@@ -1,4 +1,4 @@
-"""The classifiers that coverset trains: any of timm's, or a small CNN."""
+"""The classifiers that coverset trains: any of timm's, a small CNN, or a network of pixels."""
 
 from itertools import pairwise
 
@@ -8,13 +8,17 @@ from torch import nn
 from coverset.models.timm_models import pretrained_timm, size_option
 
 SMALL = "small"
+PIXEL = "pixel"
 _SMALL_WIDTHS = (32, 64, 64, 128)
+_PIXEL_WIDTH = 64
 
 
 def classifier(
     architecture: str, bands: int, classes: int, size: tuple[int, int], pretrained: bool
 ) -> nn.Module:
-    """A classifier with a new head. `architecture` is "small" or a timm name."""
+    """A classifier with a new head. `architecture` is "small", "pixel" or a timm name."""
+    if architecture == PIXEL:
+        return _pixel_network(bands, classes, size)
     if architecture == SMALL:
         return _small_cnn(bands, classes)
     options = size_option(architecture, size)
@@ -22,6 +26,18 @@ def classifier(
     if pretrained:
         return pretrained_timm(architecture, **options)
     return timm.create_model(architecture, **options)
+
+
+def _pixel_network(bands: int, classes: int, window: tuple[int, int]) -> nn.Module:
+    """It pads nothing. So it gives one answer for a window, and the same for each pixel of a whole block."""
+    layers: list[nn.Module] = []
+    for width, side in ((bands, window), (_PIXEL_WIDTH, (1, 1))):
+        layers += [
+            nn.Conv2d(width, _PIXEL_WIDTH, side, bias=False),
+            nn.BatchNorm2d(_PIXEL_WIDTH),
+            nn.ReLU(inplace=True),
+        ]
+    return nn.Sequential(*layers, nn.Conv2d(_PIXEL_WIDTH, classes, 1))
 
 
 def _small_cnn(bands: int, classes: int) -> nn.Module:

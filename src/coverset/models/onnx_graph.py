@@ -57,7 +57,7 @@ class Graph:
         size = tuple(sides[:2] if self._bands_last else sides[1:])
         self.size = size if all(size) else None
         outputs = self._session.get_outputs()
-        self._output_name = _choose_output(path, outputs, class_count, output_name, calibrated)
+        self._output_name = _choose_output(path, outputs, size, class_count, output_name, calibrated)
         # Choices that give other scores from the same files.
         choices = [self._output_name] if self._output_name != outputs[0].name else []
         if self._bands_last and sides[0] == sides[2]:
@@ -66,6 +66,32 @@ class Graph:
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         """The scores (n, classes) of normalised images (n, bands, h, w)."""
+        scores = self._in_batches(batch)
+        if not _is_one_row(list(scores.shape)):
+            raise CoversetError(
+                f"{self._path} must return outputs of shape (images, classes), not {scores.shape}. If it is a "
+                "segmentation network, give it a scene."
+            )
+        return scores.reshape(len(batch), -1)
+
+    def maps(self, batch: np.ndarray) -> np.ndarray | None:
+        """The scores (n, h, w, classes) of each pixel, or None if the graph gives one row for an image."""
+        scores = self._in_batches(batch)
+        if _is_one_row(list(scores.shape)):
+            return None
+        size = batch.shape[2:]
+        if scores.ndim == 3:
+            scores = scores[:, None]
+        if scores.shape[2:] == size and not (self._bands_last and scores.shape[1:3] == size):
+            return scores.transpose(0, 2, 3, 1)
+        if scores.shape[1:3] != size:
+            raise CoversetError(
+                f"{self._path} returns {scores.shape[1:]} for a window of {size}. "
+                "Export it with outputs for each pixel."
+            )
+        return scores
+
+    def _in_batches(self, batch: np.ndarray) -> np.ndarray:
         count = len(batch)
         step = self._batch_size or count
         if self._bands_last:
@@ -86,12 +112,12 @@ class Graph:
             ) from None
         if len(batch) == 1 and scores.ndim < 2:  # the graph squeezed the batch away
             scores = scores.reshape(1, -1)
-        if scores.shape[:1] != (len(batch),) or not _is_one_row(list(scores.shape)):
+        if scores.shape[:1] != (len(batch),):
             raise CoversetError(
                 f"{self._path} must return outputs of shape (images, classes), not {scores.shape} for "
                 f"{len(batch)} images."
             )
-        return scores.reshape(len(batch), -1)
+        return scores
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_session": None}
@@ -153,6 +179,11 @@ def _is_one_row(shape: Shape) -> bool:
     return sum(side is not None and side > 1 for side in shape[1:]) <= 1
 
 
+def _is_map(shape: Shape, size: tuple[int | None, ...]) -> bool:
+    """Whether the output has a value for each pixel of the input."""
+    return len(shape) == 4 and size in (tuple(shape[2:]), tuple(shape[1:3]))
+
+
 def _fits_classes(shape: Shape, class_count: int) -> bool:
     sides = [side for side in shape[1:] if side]
     unknown = not shape or len(sides) < len(shape) - 1
@@ -160,10 +191,17 @@ def _fits_classes(shape: Shape, class_count: int) -> bool:
 
 
 def _choose_output(
-    path: Path, outputs: list[Any], class_count: int, name: str | None, calibrated: bool
+    path: Path,
+    outputs: list[Any],
+    size: tuple[int | None, ...],
+    class_count: int,
+    name: str | None,
+    calibrated: bool,
 ) -> str:
     shapes = {each.name: _shape(each) for each in outputs if each.type in _FLOATS}
     names = [each for each, shape in shapes.items() if _is_one_row(shape)]
+    maps = [each for each, shape in shapes.items() if _is_map(shape, size)]
+    names = names + maps if name in maps else names or maps
     if not names:
         found = listing(f"{each.name}: {each.type} {each.shape}" for each in outputs)
         raise MissingSettingError(

@@ -89,6 +89,17 @@ class OnnxModel(Network):
         outputs = self.checked(self._graph(batch[:, ::-1] if steps.reverse_bands else batch), len(resized))
         return outputs, outputs[:, :0]
 
+    def segments(self, shape: tuple[int, ...]) -> bool:
+        """Whether it answers an image with a map. A classifier may get windows of another size than its own."""
+        sides: Any = self._graph.size or shape[1:]
+        return self._graph.maps(np.zeros((1, shape[0], *sides), dtype=np.float32)) is not None
+
+    def pixel_outputs(self, images: np.ndarray) -> np.ndarray:
+        maps = self._graph.maps(images)
+        if maps is None:
+            raise CoversetError(f"{self.source} gives one answer for an image, and none for each pixel.")
+        return maps
+
     def in_torch(self) -> "Model":
         import torch
 

@@ -14,6 +14,7 @@ from torch import nn
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
 from coverset.core.steps import Steps
+from coverset.data.footprints import TrainedScene
 from coverset.models import architectures
 from coverset.models.model import Model
 from coverset.models.settings import Settings, first_line, overridden
@@ -31,10 +32,11 @@ class Header:
 
     Attributes:
         role: "classifier" or "vae".
-        architecture: a timm name, "small", or a VAE's encoder.
+        architecture: a timm name, "small", "pixel", or a VAE's encoder.
         classes: a classifier's classes.
         noise: the arguments of the `Noise` that a classifier was trained with.
         tile, beta: the side of a VAE's tiles, and the weight of its KL divergence.
+        scene: the scene that a classifier was trained on, and where.
     """
 
     role: str
@@ -44,6 +46,7 @@ class Header:
     noise: dict[str, Any] | None = None
     tile: int = 0
     beta: float | None = None
+    scene: TrainedScene | None = None
 
     def to_json(self) -> str:
         fields = {
@@ -51,10 +54,16 @@ class Header:
             "role": self.role,
             "architecture": self.architecture,
             "preprocessing": asdict(self.preprocessing),
-            "classes": self.classes and {"names": list(self.classes), "numbered": self.classes.numbered},
+            "classes": self.classes
+            and {
+                "names": list(self.classes),
+                "numbered": self.classes.numbered,
+                "aliases": self.classes.aliases,
+            },
             "noise": self.noise,
             "tile": self.tile,
             "beta": self.beta,
+            "scene": self.scene and self.scene.to_fields(),
         }
         return json.dumps(fields)
 
@@ -66,10 +75,11 @@ class Header:
             role=fields["role"],
             architecture=fields["architecture"],
             preprocessing=Steps(**fields["preprocessing"]),
-            classes=classes and Classes(classes["names"], numbered=classes["numbered"]),
+            classes=classes and Classes(classes["names"], classes.get("aliases") or (), classes["numbered"]),
             noise=fields["noise"],
             tile=fields["tile"],
             beta=fields["beta"],
+            scene=TrainedScene.from_fields(fields["scene"]) if fields.get("scene") else None,
         )
 
     def new_module(self, pretrained: bool = False) -> nn.Module:
@@ -79,7 +89,8 @@ class Header:
         if self.role == "vae":
             return BetaVAE(self.architecture, bands, self.tile)
         class_count = len(self.classes or ())
-        return architectures.classifier(self.architecture, bands, class_count, steps.size, pretrained)
+        size: Any = steps.size or (self.scene and self.scene.record.window)
+        return architectures.classifier(self.architecture, bands, class_count, size, pretrained)
 
     def model_of(self, module: nn.Module, trained_on: np.ndarray, options: Settings) -> Model:
         """The trained `module` as a model, with `options` over the header's settings."""
@@ -88,6 +99,7 @@ class Header:
         model.role = self.role
         model.trained_on = trained_on
         model.trained_noise = self.noise
+        model.trained_scene = self.scene
         return model
 
 

@@ -241,3 +241,10 @@ def of_methods(rows: Sequence[Comparison]) -> Answer:
         f"Of the methods with a guarantee, {best.method} has the smallest sets: {best.mean_size:.2f} classes, at "
         f"{best.coverage:.1%} coverage. If you choose from this page, calibrate on other images.",
     )
+
+
+def unit_of(calibration: Calibrated) -> str:
+    """What a calibration counts: "image", "polygon" or a scene's "point"."""
+    if calibration.signals.polygon is not None:
+        return "polygon"
+    return "point" if calibration.image_record and calibration.image_record.scene else "image"

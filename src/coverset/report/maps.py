@@ -1,12 +1,10 @@
 """Maps of prediction sets."""
 
 import math
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +12,8 @@ from coverset.core.errors import CoversetError
 from coverset.core.paths import PathLike
 from coverset.core.sets import PredictionSets
 from coverset.core.shift_result import Shift
-from coverset.report.style import BLUE, CLASS_COLOURS, GREY, SKY, VERMILION, literal
+from coverset.report.style import BLUE, GREY, SKY, VERMILION, literal
+from coverset.storage.legends import CLASS_COLOURS, Legend, class_colours
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -77,6 +76,39 @@ class Layers:
     promise: str
     shift: Shift
     adapted: bool
+    frame: "Frame"
+
+
+class Frame(NamedTuple):
+    """A picture's left, right, bottom and top, and what its axes are called."""
+
+    extent: tuple[float, float, float, float]
+    across: str
+    down: str
+
+    @classmethod
+    def of(cls, crs: Any, transform: Any, shape: Sequence[int]) -> "Frame":
+        """In the raster's coordinates, or in its pixels if those do not run along its edges."""
+        height, width = shape
+        if not crs or transform.b or transform.d:
+            return cls((0, width, height, 0), "column", "row")
+        left, top = transform @ (0, 0)
+        right, bottom = transform @ (width, height)
+        system = ":".join(crs.to_authority() or ["the map's system"])
+        names = ("longitude", "latitude") if crs.is_geographic else (f"x in {system}", "y")
+        return cls((left, right, bottom, top), *names)
+
+    def show(self, ax: "Axes", picture: np.ndarray, title: str, **style: Any) -> None:
+        ax.imshow(picture, extent=self.extent, interpolation="nearest", **style)
+        ax.set(title=title, anchor="N")
+        ax.set_xlabel(self.across, fontsize=8)
+        ax.set_ylabel(self.down, fontsize=8)
+        ax.ticklabel_format(style="plain", useOffset=False)
+        ax.locator_params(nbins=4)
+        ax.tick_params(labelsize=8)
+        ax.tick_params("y", labelrotation=90)
+        for label in ax.get_yticklabels():
+            label.set_verticalalignment("center")
 
 
 class _Picture(NamedTuple):
@@ -106,7 +138,8 @@ def _layers_of_sets(sets: PredictionSets, scene: object) -> Layers:
         size=size,
         top=top,
         certified=certified if sets.unproved else None,
-        classes=sets.classes,
+        classes=Legend.of(sets.classes).names,
+        frame=Frame.of(scene.crs, scene.transform, np.multiply(scene.shape, scene.stride).tolist()),
         kind=sets.guarantee.kind,
         promise=str(sets.guarantee),
         shift=sets.shift,
@@ -115,7 +148,7 @@ def _layers_of_sets(sets: PredictionSets, scene: object) -> Layers:
 
 
 def _layers_of_file(path: PathLike) -> Layers:
-    from coverset.data.scenes import open_scene
+    from coverset.data.raster_files import open_scene
     from coverset.storage.maps import read_tags
 
     with open_scene(path) as raster:
@@ -126,10 +159,11 @@ def _layers_of_file(path: PathLike) -> Layers:
         return Layers(
             size=read(1),
             top=read(2),
-            certified=read(raster.count)
-            if raster.descriptions[2 + len(tags.classes) :] == ("certified",)
+            certified=read(tags.extras["certified"])
+            if "certified" in tags.extras and tags.kind != "certified"
             else None,
-            classes=tags.classes,
+            classes=Legend.of(tags.classes).names,
+            frame=Frame.of(raster.crs, raster.transform, raster.shape),
             kind=tags.kind,
             promise=tags.promise,
             shift=tags.shift,
@@ -145,13 +179,18 @@ def draw_layer(ax: "Axes", layers: Layers, layer: str) -> None:
     title, cells, legend = _PICTURES[layer](layers)
     colours = ListedColormap([colour for _, colour in legend] or [GREY])
     picture = np.ma.array(cells, mask=layers.top.mask)
-    ax.imshow(picture, cmap=colours, vmin=-0.5, vmax=colours.N - 0.5, interpolation="nearest")
-    ax.set(title=title, xticks=[], yticks=[], anchor="N")
+    layers.frame.show(ax, picture, title, cmap=colours, vmin=-0.5, vmax=colours.N - 0.5)
     # The space keeps matplotlib from hiding a name that begins with an underscore.
     handles = [Patch(color=colour, label=f" {literal(label, 22)}") for label, colour in legend]
     columns = 3 if layer == "size" else 2
     ax.legend(
-        handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns, frameon=False, fontsize=9
+        handles=handles,
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        borderaxespad=3.5,
+        ncols=columns,
+        frameon=False,
+        fontsize=9,
     )
 
 
@@ -159,10 +198,11 @@ def _top_classes(layers: Layers) -> _Picture:
     """The twelve commonest get a colour of their own."""
     counts = np.bincount(layers.top.compressed(), minlength=len(layers.classes))
     present = np.count_nonzero(counts)
-    shown = np.sort(np.argsort(-counts, kind="stable")[: min(len(CLASS_COLOURS), present)])
+    shown = np.sort(np.argsort(-counts, kind="stable")[: min(len(CLASS_COLOURS), present)]).tolist()
     colour_of = np.full(len(counts), len(shown))
     colour_of[shown] = np.arange(len(shown))
-    legend = list(zip((layers.classes[index] for index in shown), CLASS_COLOURS, strict=False))
+    colours = class_colours(layers.classes)  # those of the map's style
+    legend = [(layers.classes[index], colours[index]) for index in shown]
     if present > len(shown):
         legend.append(("other classes", "#777777"))
     return _Picture("Top class", colour_of[layers.top.filled(0)], legend)
@@ -183,16 +223,3 @@ def _certified_cells(layers: Layers) -> _Picture:
 
 
 _PICTURES = {"top": _top_classes, "size": _set_sizes, "certified": _certified_cells}
-
-
-def map_preview(path: Path) -> "Figure":
-    """The layers of a map's file, under its guarantee."""
-    from matplotlib.figure import Figure
-
-    layers = layers_of(path)
-    shown = ["top", "size"] if layers.certified is None else list(_PICTURES)
-    figure = Figure(figsize=(5.5 * len(shown), 7.8), layout="compressed")
-    for axes, layer in zip(figure.subplots(1, len(shown)), shown, strict=True):
-        draw_layer(axes, layers, layer)
-    figure.suptitle(textwrap.fill(literal(f"White is nodata. {layers.promise}"), 165), fontsize=8.5)
-    return figure

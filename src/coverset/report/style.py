@@ -15,11 +15,6 @@ SKY = "#A6D4F0"
 VERMILION = "#D55E00"
 GREY = "#EEEEEE"
 DARK_GREY = "#444444"
-# Paul Tol's muted scheme and three more, also chosen for colour-blind readers.
-CLASS_COLOURS = (
-    "#DDCC77", "#117733", "#999933", "#332288", "#CC6677", "#44AA99",
-    "#882255", "#AA4499", "#88CCEE", "#0077BB", "#EE7733", "#000000",
-)  # fmt: skip
 
 
 def save_figure(figure: "Figure", path: Path) -> None:

@@ -121,7 +121,7 @@ def _parquet_kind(file: Path, start: bytes) -> Kind | None:
 
 
 def _raster_kind(file: Path, start: bytes) -> Kind | None:
-    from coverset.data.scenes import open_scene
+    from coverset.data.raster_files import open_scene
 
     with open_scene(file) as raster:
         return Kind.MAP if "coverset_format" in raster.tags() else None

@@ -1,37 +1,44 @@
-"""Prediction sets as a GeoTIFF. See docs/formats.md."""
+"""Prediction sets as a cloud-optimised GeoTIFF. See docs/formats.md."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import rasterio
+import rasterio.shutil
 from rasterio.control import GroundControlPoint
 from rasterio.io import DatasetReader, DatasetWriter
 from rasterio.rpc import RPC
 from rasterio.windows import Window
 
+from coverset.core.blocks import thread_count
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
 from coverset.core.paths import PathLike
 from coverset.core.sets import PredictionSets
 from coverset.core.shift_result import Shift, Verdict
-from coverset.data.scenes import Scene, open_scene
+from coverset.data.footprints import TrainedScene
+from coverset.data.grids import Grid
+from coverset.data.rasters import limited_cache
+from coverset.data.scenes import Scene
 from coverset.storage.atomic import replacing
 from coverset.storage.destinations import Kind, check_destination
-
-Mark = Literal["certified", "accepted"]
+from coverset.storage.legends import write_style
+from coverset.storage.map_layout import CLASS_CODE, MapLayout, Mark
 
 VERSION = 2
-# A TIFF holds at most 65,535 bands, and up to three are not classes.
-MOST_CLASSES = 65_532
-_LAYOUT = {
-    "tiled": True,
+_TILE = 256
+_DRAFT = {"tiled": True, "interleave": "band", "photometric": "minisblack", "bigtiff": "if_safer"}
+# Codes must not be averaged. The quickest level of deflate packs them nearly as tightly as the others.
+_FINAL = {
     "compress": "deflate",
-    "interleave": "band",
-    "photometric": "minisblack",
+    "level": 1,
+    "blocksize": _TILE,
+    "resampling": "nearest",
     "bigtiff": "if_safer",
 }
 
@@ -61,27 +68,29 @@ def placement(raster: DatasetReader, stride: Sequence[int] = (1, 1)) -> dict[str
 
 @dataclass(frozen=True)
 class MapWriter:
-    """An open map. Its last band is the `mark`, if it has one."""
+    """An open map."""
 
     raster: DatasetWriter
-    mark: Mark | None
+    layout: MapLayout
 
-    def write(self, window: Window, places: np.ndarray, sets: PredictionSets) -> None:
-        """Write `sets` at the flat `places` of `window`, and nodata elsewhere."""
-        layers = [sets.sizes, sets.top, *sets.mask.T]
-        if self.mark:
-            layers.append(sets.guarantees == "certified" if self.mark == "certified" else sets.accepted)
-        for band, values in enumerate(layers, start=1):
-            plane = np.full((window.height, window.width), self.raster.nodata, dtype=self.raster.dtypes[0])
-            plane.ravel()[places] = values
-            self.raster.write(plane, band, window=window)
+    def write(self, window: Window, planes: np.ndarray) -> None:
+        self.raster.write(planes, window=window)
 
-    def accept_none(self) -> None:
-        """Take back what was accepted, since a shift was found once all was written."""
-        band = self.raster.count
+    def unmark(self) -> None:
+        """Take back what was accepted or certified, since a shift was found once all was written."""
+        if self.layout.mark is None:
+            return
+        band = 1 + self.layout.place_of(self.layout.mark)
         for _, window in self.raster.block_windows(band):
             plane = self.raster.read(band, window=window)
             self.raster.write(plane * (plane != 1), band, window=window)
+
+    def note_training(self, trained: TrainedScene | None) -> None:
+        """Record the model's training labels, so that `assess` does not judge the map by them."""
+        if trained and len(points := trained.labels_in(Grid.of(self.raster))):
+            self.raster.update_tags(
+                training_labels=json.dumps(points.round(3).tolist(), separators=(",", ":"))
+            )
 
     def promise(self, sets: PredictionSets) -> None:
         """Tag the map with what holds for `sets`, and so for all that was written."""
@@ -102,13 +111,15 @@ class MapWriter:
 
 
 class MapTags(NamedTuple):
-    """What a map says of itself."""
+    """What a map says of itself. `extras` are the numbers of the bands after the classes', by their names."""
 
-    classes: tuple[str, ...]
+    classes: Classes
     kind: str
     promise: str
     shift: Shift
     adapted: bool
+    extras: dict[str, int]
+    training_labels: np.ndarray
 
 
 def read_tags(raster: DatasetReader) -> MapTags:
@@ -123,34 +134,60 @@ def read_tags(raster: DatasetReader) -> MapTags:
         p_value=float(tags["shift_p_value"]) if "shift_p_value" in tags else None,
         images=int(tags.get("shift_images", 0)),
     )
-    classes = raster.descriptions[2:][: int(tags.get("classes", raster.count))]
-    return MapTags(classes, tags["guarantee"], tags["guarantee_text"], shift, tags.get("adapted") == "1")
+    names = raster.descriptions[2:][: int(tags.get("classes", raster.count))]
+    codes = json.loads(tags.get("class_codes", "[]"))
+    aliases = [
+        [other for other in (str(code), own) if other != name]
+        for name, code, own in zip(names, codes, json.loads(tags.get("class_names", "[]")), strict=False)
+    ]
+    return MapTags(
+        Classes(names, aliases, numbered=tuple(map(str, codes)) == names),
+        tags["guarantee"],
+        tags["guarantee_text"],
+        shift,
+        tags.get("adapted") == "1",
+        {name: band for band, name in enumerate(raster.descriptions, start=1) if band > 2 + len(names)},
+        np.array(json.loads(tags.get("training_labels", "[]"))).reshape(-1, 2),
+    )
 
 
 @contextmanager
 def creating_map(
-    path: PathLike, shape: Sequence[int], classes: Classes, place: dict[str, Any], mark: Mark | None = None
+    path: PathLike, shape: Sequence[int], layout: MapLayout, place: dict[str, Any]
 ) -> Iterator[MapWriter]:
-    check_destination(path, Kind.MAP)
-    if len(classes) > MOST_CLASSES:
-        raise CoversetError(f"A map holds at most {MOST_CLASSES:,} classes.")
-    dtype = "uint8" if len(classes) < 255 else "uint16"
-    bands = ["set size", "top class", *classes, *([mark] if mark else [])]
-    profile = {"height": shape[0], "width": shape[1], "count": len(bands), "dtype": dtype}
-    with replacing(path) as partial:
-        with rasterio.open(
-            partial, "w+", "GTiff", nodata=np.iinfo(dtype).max, **profile, **place, **_LAYOUT
-        ) as raster:
-            raster.descriptions = bands
-            raster.update_tags(coverset_format=VERSION, classes=len(classes))
-            yield MapWriter(raster, mark)
-        # GDAL only logs a write that fails as the file closes, so read it back before it replaces another.
-        with open_scene(partial) as written:
-            for band in written.indexes:
-                written.checksum(band)
+    """A map is drafted uncompressed beside its place, since a COG can only be copied from a whole raster."""
+    target = check_destination(path, Kind.MAP)
+    legend = layout.legend
+    profile = {"height": shape[0], "width": shape[1], "count": len(layout.bands), "dtype": layout.dtype}
+    with replacing(path) as partial, limited_cache():
+        draft = partial.with_suffix(".draft.tif")
+        try:
+            with rasterio.open(
+                draft, "w+", "GTiff", nodata=layout.nodata, **profile, **place, **_DRAFT
+            ) as raster:
+                raster.descriptions = layout.bands
+                raster.update_tags(coverset_format=VERSION, classes=len(layout.classes))
+                if legend.codes:
+                    names = json.dumps(legend.names, ensure_ascii=False)
+                    raster.update_tags(class_codes=json.dumps(legend.codes), class_names=names)
+                yield MapWriter(raster, layout)
+                _finish(raster, partial, path)
+        finally:
+            draft.unlink(missing_ok=True)
     # A GIS would show the overviews and statistics of the map that was replaced.
     for suffix in (".ovr", ".aux.xml", ".msk"):
         Path(f"{Path(path).expanduser()}{suffix}").unlink(missing_ok=True)
+    write_style(target, legend, 1 + (layout.place_of(CLASS_CODE) if legend.codes else 1))
+
+
+def _finish(draft: DatasetWriter, partial: Path, path: PathLike) -> None:
+    try:
+        rasterio.shutil.copy(draft, partial, driver="COG", num_threads=thread_count(), **_FINAL)
+        # GDAL only logs a write that fails as the file closes. Its last tile is the last to be written.
+        with rasterio.open(partial) as written:
+            written.read(window=Window(written.width - 1, written.height - 1, 1, 1))
+    except Exception as error:  # rasterio does not export the errors of GDAL
+        raise CoversetError(f"{path} could not be written ({error}). Check that its disk has room.") from None
 
 
 def cells_of(sets: PredictionSets, scene: Scene) -> np.ndarray:
@@ -160,23 +197,33 @@ def cells_of(sets: PredictionSets, scene: Scene) -> np.ndarray:
     return scene.places(sets.ids)
 
 
-def write_map(sets: PredictionSets, scene: Scene, path: PathLike) -> None:
+def write_map(
+    sets: PredictionSets, scene: Scene, path: PathLike, *, trained: TrainedScene | None = None
+) -> None:
     """Write a scene's sets with one pixel for each cell: set size, top class, and 0 or 1 for each class.
 
-    Where only some cells are certified, a last band marks them. With a `max_error`, it marks the accepted.
+    Where only some cells are certified, the next band marks them. With a `max_error`, it marks the accepted.
+    A scene with masks or a `min_valid` also gets each cell's valid share. A QGIS style goes beside the map.
 
     Args:
         sets: what was predicted on `scene`.
         scene: the `Scene`.
         path: a name that ends in .tif.
+        trained: the model's `trained_scene`, whose labels `assess` then leaves out.
 
     Raises:
         CoversetError: the sets are of another scene, or `path` is a file that is not a map.
     """
     places = cells_of(sets, scene)
-    with open_scene(scene.path) as raster:
+    with scene.imagery.open() as raster:
         place = placement(raster, scene.stride)
     mark: Mark | None = "certified" if sets.unproved else None if sets.accepted is None else "accepted"
-    with creating_map(path, scene.shape, sets.classes, place, mark) as writer:
-        writer.write(Window(0, 0, scene.shape[1], scene.shape[0]), places, sets)
+    marks = sets.guarantees == "certified" if sets.unproved else sets.accepted
+    layout = MapLayout(sets.classes, mark, scene.is_masked)
+    shares = scene.valid_shares(places, sets.nodata) if scene.is_masked else None
+    height, width = scene.shape
+    planes = layout.planes((height, width), places, sets, marks, shares)
+    with creating_map(path, scene.shape, layout, place) as writer:
+        writer.write(Window(0, 0, width, height), planes)
+        writer.note_training(trained)
         writer.promise(sets)

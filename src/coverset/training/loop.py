@@ -14,6 +14,7 @@ from torch import nn
 
 from coverset.core.errors import CoversetError, check_count, check_positive
 from coverset.execution.loop import progress_bar
+from coverset.models.architectures import PIXEL
 from coverset.models.devices import has_bf16
 from coverset.models.weights import Header
 from coverset.training.images import TrainingSet
@@ -73,7 +74,7 @@ def fit(
     batch_count = max(1, len(data.rows) // schedule.batch_size)
     steps = schedule.epochs * batch_count
     losses = []
-    with _seeded(schedule.seed, device), progress_bar("Training", steps) as advance:
+    with _seeded(schedule.seed, device), _threads_for(header), progress_bar("Training", steps) as advance:
         module: Any = header.new_module(pretrained=True)
         module.to(device, memory_format=torch.channels_last).train()
         learning_rate = schedule.learning_rate or _default_rate(module)
@@ -114,6 +115,17 @@ def _one_ahead(make_batch: MakeBatch, parts: list[np.ndarray]) -> Iterator[torch
             coming = pool.submit(make_batch, rows)
             yield ready
         yield coming.result()
+
+
+@contextmanager
+def _threads_for(header: Header) -> Iterator[None]:
+    """A pixel network's steps are so small that threads would only wait for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1 if header.architecture == PIXEL else threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @contextmanager

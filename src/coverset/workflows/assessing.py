@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from coverset.assessment.estimates import Assessment, estimate
-from coverset.assessment.labels import Labelled, all_classes, labels_of
+from coverset.assessment.labels import Labelled, Reading, all_classes, labels_of
 from coverset.assessment.population import Described, Listed, Population, Totals
 from coverset.assessment.survey import Survey
 from coverset.core.classes import Classes
@@ -31,6 +31,10 @@ from coverset.workflows.populations import open_predictions
 
 # Where one class is nearly all, a good model is no better than chance either.
 _LOPSIDED = 0.8
+_OF_POLYGONS = (
+    "Each polygon counts once, with the class that the map gives most of it. So the figures are of polygons like "
+    "these, and not of the map, and there are no areas. For those, label points from coverset sample."
+)
 
 
 @explaining_imports()
@@ -45,6 +49,8 @@ def assess(
     label_column: str | None = None,
     id_column: str | None = None,
     id_prefix: str = "",
+    layer: str | None = None,
+    labels_crs: str | None = None,
     classes: ClassNames | None = None,
     kind: str | None = None,
     nodata: float | None = None,
@@ -55,6 +61,7 @@ def assess(
         predictions: all of them: sets, outputs, or the path of a file of those or of a map. Or just the predicted
             class (n,) of each labelled image.
         labels: the sheet from `sample`, or any table of labels with ids, or for a map with x and y or lon and lat;
+            a GIS file of points or polygons;
             a dict or a series by id; or one for each prediction, with None where there is none. By default, those
             that came along.
         strata: with predicted classes alone, how many images or pixels of each class the whole has.
@@ -62,6 +69,7 @@ def assess(
         report, command: an HTML page to write, and the command line to show in it.
         label_column, id_column: those headers in the table of labels, where the usual names do not settle it.
         id_prefix: what `predict` put before each id, if that table's ids lack it.
+        layer, labels_crs: the labels' layer and coordinate system, where their file does not settle those.
         classes, kind, nodata: what the predictions' file does not say, as for `read_outputs` and `read_pixels`.
 
     Returns:
@@ -78,7 +86,14 @@ def assess(
     check_destinations([(report, Kind.REPORT)], lambda: (*files_of(predictions), *files_of(labels)))
     whole = _open(predictions, classes, kind, nodata, label_column if labels is None else None)
     if isinstance(whole, np.ndarray):
-        refuse_unused("on predicted classes", label_column=label_column, id_column=id_column, kind=kind)
+        refuse_unused(
+            "on predicted classes",
+            label_column=label_column,
+            id_column=id_column,
+            kind=kind,
+            layer=layer,
+            labels_crs=labels_crs,
+        )
         result = _of_classes(whole, labels, strata, pixel_hectares, classes)
     else:
         refuse_unused("where all the predictions are given", strata=strata, pixel_hectares=pixel_hectares)
@@ -86,9 +101,10 @@ def assess(
             labels = _own_labels(whole)
             label_column = None
         population = _population(whole)
-        result = _of_sample(
-            population, labels_of(population, labels, label_column, id_column, id_prefix), classes is not None
+        labelled = labels_of(
+            population, labels, Reading(label_column, id_column, id_prefix, layer, labels_crs)
         )
+        result = _of_sample(population, labelled, classes is not None)
     for doubt in result.doubts:
         warn(doubt)
     if report:
@@ -149,6 +165,10 @@ def _of_sample(population: Population, labelled: Labelled, named: bool) -> Asses
     totals = population.totals
     seen = population.describe(labelled.numbers)
     classes, truth = all_classes(population.classes, labelled.names, population.open_ended)
+    if labelled.of_polygons:
+        return replace(
+            estimate(classes, seen, truth, Survey.simple(len(truth)), None, "polygons"), doubts=[_OF_POLYGONS]
+        )
     records = [record for record in labelled.records or () if record]
     faults = [labelled.fault]
     if any(record.population != totals.count for record in records):

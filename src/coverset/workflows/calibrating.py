@@ -20,11 +20,19 @@ from coverset.core.scores import Score, ScoreFunction
 from coverset.data.sources import Source
 from coverset.execution import inference
 from coverset.models.network import Network
+from coverset.models.pixel_classifier import as_network
 from coverset.storage.archive import save
 from coverset.storage.destinations import Kind, check_destinations
 from coverset.storage.sample_sheet import as_drawn
 from coverset.workflows.fitted import Fitted, chance_handler, understood
-from coverset.workflows.inputs import as_path, holds_images, open_images, open_outputs
+from coverset.workflows.inputs import (
+    as_path,
+    holds_images,
+    is_raster,
+    names_one_scene,
+    open_labelled_images,
+    open_outputs,
+)
 from coverset.workflows.networks import (
     ModelSettings,
     ModelSource,
@@ -33,7 +41,15 @@ from coverset.workflows.networks import (
     open_vae,
     own_function,
 )
-from coverset.workflows.options import DataOptions, ImageOptions, PredictOptions, check_known, given
+from coverset.workflows.options import (
+    DataOptions,
+    ImageOptions,
+    PredictOptions,
+    SceneOptions,
+    check_known,
+    given,
+)
+from coverset.workflows.outputs import outputs_of
 from coverset.workflows.predictor import AnyCalibration, Predictor
 from coverset.workflows.recalibrating import drawn_sheet, recalibrated
 
@@ -72,10 +88,11 @@ def calibrate(
     """Calibrate on labelled images or saved outputs. On images, also run a witness for `predict` to adapt by.
 
     Args:
-        data: images, which need a `model`; saved outputs; or a raster of probabilities.
+        data: images or a scene, which need a `model`; saved outputs; or a raster of probabilities.
         output: the file to write.
         model, model_settings, vae, witness, precision, device, options: as for `infer`.
-        labels: each image's class if the data does not say, or the raster of labels.
+        labels: each image's class if the data does not say. For a scene or a raster of probabilities, a file
+            of points or polygons; for the latter, a raster of labels will also do.
         from_: an old calibration, to learn from along with these labels. See `cs.recalibrate`. It names the model.
         alpha, max_error, confidence, score, by, delta, allow_empty, seed: as for `cs.calibrate`.
         weighted: use the weight column of saved outputs.
@@ -155,15 +172,22 @@ def calibrate(
         refuse_unused("on saved outputs", precision=precision != "auto", **unused)
         outputs = _saved_outputs(data, labels, options, seed)
     else:
-        refuse_unused("with a model", weighted=weighted, labels=as_path(labels))
-        network = open_model(model, model_settings, precision, device, options)
-        source = open_images(data, options, labels)
+        refuse_unused("with a model", weighted=weighted)
+        network = open_model(as_network(model), model_settings, precision, device, options)
+        source = open_labelled_images(data, labels, network, options)
+        if source.scene_record:
+            refuse_unused(
+                "on a scene's labels",
+                multilabel=multilabel,
+                rehearse=rehearse or None,
+                adapt_model=adapt_model,
+            )
         files.append(source)
         check_output()
         sheet = drawn_sheet(data, options)
         _check_job(network, source, recipe, rehearse if rehearses else None)
         autoencoder = open_vae(vae, network, precision, device)
-        outputs = inference.infer(
+        outputs = outputs_of(
             network,
             source,
             vae=autoencoder,
@@ -189,8 +213,14 @@ def calibrate(
 
 def _saved_outputs(data: Any, labels: Labels | PathLike | None, options: DataOptions, seed: int) -> Outputs:
     label_raster = as_path(labels)
-    unused = {**given(options, ImageOptions), **({"nodata": None} if label_raster else {})}
-    refuse_unused("on saved outputs", **unused)
+    used = dict.fromkeys(("nodata", "layer", "labels_crs") if label_raster else ())
+    refuse_unused(
+        "on saved outputs", **{**given(options, ImageOptions), **given(options, SceneOptions), **used}
+    )
+    if names_one_scene(data) or (label_raster and not is_raster(as_path(data))):
+        raise CoversetError(
+            f"{as_path(data) or 'The data'} is taken for a scene, so name its model with `model=`."
+        )
     path = as_path(data)
     if path is not None:
         outputs = open_outputs(path, options, label_raster, None, seed)

@@ -5,13 +5,14 @@ from typing import Unpack
 from coverset.certified.amounts import Amount
 from coverset.certified.threat import Threat
 from coverset.core.errors import explaining_imports
-from coverset.core.given import By, Images
+from coverset.core.given import By, Images, Labels
 from coverset.core.paths import PathLike
 from coverset.execution.engines import Engine
+from coverset.models.pixel_classifier import as_network
 from coverset.storage.archive import save
 from coverset.storage.destinations import Kind, check_destinations
 from coverset.workflows.fitted import Fitted, chance_handler
-from coverset.workflows.inputs import open_images
+from coverset.workflows.inputs import open_labelled_images
 from coverset.workflows.networks import (
     ModelSettings,
     ModelSource,
@@ -29,6 +30,7 @@ def certify(
     *,
     model: ModelSource,
     threat: Threat,
+    labels: Labels | PathLike | None = None,
     output: PathLike | None = None,
     model_settings: ModelSettings | None = None,
     sigma: Amount = None,
@@ -49,7 +51,7 @@ def certify(
     Args:
         images, threat, sigma, alpha, by, method, draws, allow_empty, engine, seed: as for `cs.certify`.
         model, model_settings, precision, device, options: as for `infer`.
-        output, allow_chance: as for `calibrate`.
+        labels, output, allow_chance: as for `calibrate`.
 
     Returns:
         The certificate, and what was understood.
@@ -61,11 +63,16 @@ def certify(
 
     check_known(options, DataOptions)
     engine = engine_of(engine)
-    source = open_images(images, options)
-    check_destinations(
-        [(output, Kind.CALIBRATION)], lambda: input_files([images, source], model, model_settings)
-    )
-    network = open_model(model, model_settings, precision, device, options)
+    files: list[object] = [images, labels]
+
+    def check_output() -> None:
+        check_destinations([(output, Kind.CALIBRATION)], lambda: input_files(files, model, model_settings))
+
+    check_output()
+    network = open_model(as_network(model), model_settings, precision, device, options)
+    source = open_labelled_images(images, labels, network, options)
+    files.append(source)
+    check_output()
     with running(engine):
         certificate = fitting.certify(
             network,

@@ -9,7 +9,7 @@ from coverset.core.multilabel import MultiLabelCalibration
 from coverset.data.sources import Source
 from coverset.shift.alignment import DefaultWithAlignment
 from coverset.shift.default import Default
-from coverset.workflows.inputs import BareOutputs, OpenedData, PixelRaster, is_scene, of_pixels
+from coverset.workflows.inputs import BareOutputs, OpenedData, PixelRaster, as_path, is_scene, of_pixels
 from coverset.workflows.networks import own_function
 from coverset.workflows.options import PredictOptions
 
@@ -19,9 +19,22 @@ def refuse_unused_options(
 ) -> None:
     """No option is accepted and then ignored."""
     in_memory = isinstance(opened, BareOutputs) and opened.path is None
+    per_pixel = isinstance(opened, Source) and opened.per_pixel
+    labelled = is_scene(opened) and as_path(options.get("labels")) is not None
     # Each row: whether these options would have no effect, and the reason.
     rules = [
-        (not is_scene(opened), ("window", "stride"), "unless the data is one GeoTIFF or VRT of images"),
+        (
+            not is_scene(opened),
+            ("window", "stride", "margin", "resolution", "mask", "min_valid"),
+            "unless the data is a scene, such as one GeoTIFF or VRT of images",
+        ),
+        (
+            not is_scene(opened) and not of_pixels(opened),
+            ("layer", "labels_crs"),
+            "unless the labels are places",
+        ),
+        (labelled, ("stride",), "on labelled places"),
+        (per_pixel, ("adapt_model", "weights"), "on a pixel model"),
         (
             not isinstance(opened, Source),
             ("image_bands", "scale", "offset", "adapt_model"),
@@ -49,8 +62,8 @@ def refuse_unused_options(
             refuse_unused(reason, **{name: options.get(name) for name in names})
     if options.get("witness", "auto") not in ("auto", "none"):
         raise CoversetError('Here `witness=` is "auto", for the calibration\'s own, or "none".')
-    if isinstance(opened, PixelRaster):
-        refuse_unused("on a raster of probabilities", stream=streamed)
+    if isinstance(opened, PixelRaster) or per_pixel:
+        refuse_unused("on a raster of probabilities or a pixel model", stream=streamed)
 
 
 def choose_adapter(

@@ -1,13 +1,11 @@
 """Tell what a user's data is: saved outputs, images, a scene or a raster of probabilities."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
 from typing import Any, cast
-
-import numpy as np
 
 from coverset.core.calibrated import Calibrated
 from coverset.core.classes import Classes
@@ -15,12 +13,25 @@ from coverset.core.errors import CoversetError, refuse_unused
 from coverset.core.given import Images, Labels, ModelOutputs
 from coverset.core.outputs import Outputs
 from coverset.core.paths import PathLike
+from coverset.data.data_arrays import is_data_array
+from coverset.data.file_names import is_remote
 from coverset.data.sources import Source, open_source
+from coverset.models.network import Network
 from coverset.storage.outputs import saved_outputs
-from coverset.workflows.options import DataOptions, ImageOptions, PredictOptions, TableOptions, given
+from coverset.workflows.options import (
+    DataOptions,
+    ImageOptions,
+    PredictOptions,
+    SceneOptions,
+    TableOptions,
+    given,
+)
 
-_RASTERS = (".tif", ".tiff", ".vrt")
+_RASTERS = (".tif", ".tiff", ".vrt", ".jp2")
 _IMAGE_DIMENSIONS = 3
+_PRODUCT_FILES = ("MTD_MSIL*.xml", "*.SAFE/MTD_MSIL*.xml", "*_MTL.txt")
+_PRODUCT_SUFFIXES = (".safe", ".xml", ".zip", ".tar", ".tgz", ".gz")
+_NO_SCENES = (".csv", ".parquet", ".jpg", ".jpeg", ".png", ".npy", ".npz")
 
 
 @dataclass(frozen=True)
@@ -48,11 +59,25 @@ def as_path(data: object) -> Path | None:
 
 
 def is_raster(path: Path | None) -> bool:
-    return path is not None and path.suffix.lower() in _RASTERS and not path.is_dir()
+    if path is None or path.is_dir():
+        return False
+    return Path(str(path).partition("?")[0] if is_remote(str(path)) else path).suffix.lower() in _RASTERS
 
 
 def is_scene(opened: OpenedData) -> bool:
-    return hasattr(opened, "stride")  # naming the class would need rasterio
+    return isinstance(opened, Source) and opened.scene_record is not None
+
+
+def names_one_scene(data: object) -> bool:
+    """Whether `data` can only be a scene. A plain folder or one raster may as well be tiles."""
+    path = as_path(data)
+    if path is None:
+        return is_data_array(data)
+    if path.is_dir():
+        return any(next(path.glob(pattern), None) for pattern in _PRODUCT_FILES)
+    if is_remote(str(path)):
+        return not str(path).lower().endswith(_NO_SCENES)
+    return path.suffix.lower() in _PRODUCT_SUFFIXES or ("*" in path.name and not path.exists())
 
 
 def of_pixels(opened: OpenedData) -> bool:
@@ -66,17 +91,17 @@ def files_of(data: object) -> Iterator[PathLike]:
         yield from data.files()
     elif (path := as_path(getattr(data, "path", data))) is not None:
         yield path
-        if is_raster(path):
-            from coverset.data.scenes import raster_files
+        if is_raster(path) and "*" not in path.name:
+            from coverset.data.raster_files import raster_files
 
             yield from raster_files(path)
 
 
 def own_labels(labels: Labels | PathLike | None) -> Labels | None:
-    """Labels that are given one by one. A path is for a raster of labels alone."""
+    """Labels that are given one by one. A path is for a scene or a raster alone."""
     if isinstance(labels, str | os.PathLike):
         raise CoversetError(
-            "`labels=` names the raster of labels for a raster of probabilities, which this is not."
+            "`labels=` names the labels of a scene or of a raster of probabilities, which this is not."
         )
     return labels
 
@@ -85,6 +110,12 @@ def open_images(
     images: Images | ModelOutputs, options: DataOptions, labels: Labels | PathLike | None = None
 ) -> Source:
     refuse_unused("on images", kind=options.get("kind"), classes=options.get("classes"))
+    refuse_unused("unless the data is a scene, with `labels=` or for a map", **given(options, SceneOptions))
+    if names_one_scene(images):
+        raise CoversetError(
+            f"{as_path(images) or 'The array'} is taken for a scene. Give its points or polygons with `labels=` to "
+            "train, calibrate, certify or evaluate, or map it with predict."
+        )
     return open_source(
         cast(Images, images),  # it refuses outputs
         own_labels(labels),
@@ -100,61 +131,100 @@ def open_outputs(
     """The outputs in a file, or None if it holds images or lists them. `known` are a calibration's classes."""
     if labels is None:
         return saved_outputs(path, known, **given(options, TableOptions))
-    from coverset.data.pixels import read_pixels
+    from coverset.data.pixel_labels import read_pixels
 
-    refuse_unused("on rasters", label_column=options.get("label_column"), id_column=options.get("id_column"))
+    refuse_unused("on rasters", id_column=options.get("id_column"))
+    of_labels: dict[str, Any] = {name: options.get(name) for name in ("label_column", "layer", "labels_crs")}
     classes = options.get("classes") or (known if known and known.named else None)
     return read_pixels(
-        path, labels, classes=classes, kind=options.get("kind"), nodata=options.get("nodata"), seed=seed
+        path,
+        labels,
+        classes=classes,
+        kind=options.get("kind"),
+        nodata=options.get("nodata"),
+        seed=seed,
+        **of_labels,
     )
+
+
+def open_labelled_images(
+    images: Images | ModelOutputs, labels: Labels | PathLike | None, network: Network, options: DataOptions
+) -> Source:
+    """Images with their own `labels` or the given ones; or a scene, if `labels` is the file of its places."""
+    if not isinstance(labels, str | os.PathLike):
+        return open_images(images, options, labels)
+    from coverset.workflows.scenes import open_labelled
+
+    return open_labelled(images, labels, network, options)
 
 
 def open_data(
     data: Images | ModelOutputs,
     calibration: Calibrated,
     options: PredictOptions,
-    has_model: bool,
+    network: Callable[[], Network] | None,
     as_map: bool = False,
 ) -> OpenedData:
-    """`has_model` says that images can be run. With `as_map`, even a small raster is cut into windows."""
+    """`network` gives the model, if there is one. With `as_map`, a small raster or a folder is a scene too."""
     path = as_path(data)
     labels = options.get("labels")
+    label_file = as_path(labels)
+    if (
+        path is not None
+        and is_raster(path)
+        and "*" not in path.name
+        and (network is None or options.get("kind"))
+    ):
+        if label_file is None:
+            return PixelRaster(path, options.get("kind"), options.get("nodata"))
+        return BareOutputs(open_outputs(path, options, label_file, calibration.classes), path)
+    if network and is_raster(label_file):
+        raise CoversetError(
+            f"This calibration is for images, so {path} is taken for a scene, whose `labels=` are points or "
+            "polygons. A raster of labels is for a raster of a model's outputs: for that, give their `kind=`."
+        )
+    if network and (label_file or names_one_scene(data) or _is_for_a_map(path, calibration, options, as_map)):
+        from coverset.workflows import scenes
+
+        if label_file:
+            return scenes.open_labelled(data, label_file, network(), options, calibration)
+        scene = scenes.open_to_map(data, network, options, calibration)
+        return scene if labels is None else scene.labelled(cast(Labels, labels))
+    if network is None and names_one_scene(data):
+        raise CoversetError(
+            "The calibration was made from saved outputs, and names no model to run on a scene. Give `model=`."
+        )
     if path is None:
         return open_images(data, options, labels) if holds_images(data) else BareOutputs(data)
-    if is_raster(path):
-        return _open_raster(path, calibration, options, has_model, as_map)
     if as_map:
-        raise CoversetError(f"A map is made of one GeoTIFF or VRT, and {path} is neither. Write a .csv.")
+        raise CoversetError(
+            f"A map is made of a scene or a raster of probabilities, and {path} is neither. Write a .csv."
+        )
     labels = own_labels(labels)
     outputs = open_outputs(path, options, None, calibration.classes)
     return open_images(path, options, labels) if outputs is None else BareOutputs(outputs, path)
 
 
-def _open_raster(
-    path: Path, calibration: Calibrated, options: PredictOptions, has_model: bool, as_map: bool
-) -> OpenedData:
-    from coverset.data.scenes import Scene, open_scene
+def _is_for_a_map(path: Path | None, calibration: Calibrated, options: PredictOptions, as_map: bool) -> bool:
+    """Whether a raster or a folder is a scene, and not a tile or tiles."""
+    if path is None or not (is_raster(path) or path.is_dir()):
+        return False
+    record = calibration.image_record
+    if (
+        as_map
+        or options.get("stride")
+        or given(options, SceneOptions)
+        or (record and record.scene and record.scene.per_pixel)
+    ):
+        return True
+    if path.is_dir():
+        return False
+    from coverset.data.raster_files import open_scene
 
-    label_raster = as_path(options.get("labels"))
-    if not has_model or options.get("kind"):
-        if label_raster is None:
-            return PixelRaster(path, options.get("kind"), options.get("nodata"))
-        return BareOutputs(open_outputs(path, options, label_raster, calibration.classes), path)
-    if label_raster:
-        raise CoversetError(
-            f"This calibration is for images, so {path} is taken for a scene, and `labels=` is only for a raster "
-            "of a model's outputs. Evaluate on labelled tiles; or, if it does hold outputs, give their `kind=`."
-        )
-    tile = calibration.image_record.size if calibration.image_record else None
-    window = options.get("window") or tile
     with open_scene(path) as raster:
-        large = window is not None and min(raster.shape) >= 2 * np.max(window)
-        asked = as_map or options.get("window") or options.get("stride") or raster.driver == "VRT"
-    if not (large or asked):
-        return open_images(path, options, options.get("labels"))
-    if window is None:
-        raise CoversetError("The calibration does not know the size of its tiles. Give it with `window=`.")
-    return open_images(Scene(path, window, options.get("stride")), options, options.get("labels"))
+        return raster.driver == "VRT" or bool(
+            record and record.size and min(raster.shape) >= 2 * max(record.size)
+        )
 
 
 def holds_images(data: object) -> bool:

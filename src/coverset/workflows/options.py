@@ -41,8 +41,29 @@ class TableOptions(TypedDict, total=False):
     classes: Sequence[str | int] | None
 
 
-class DataOptions(ImageOptions, TableOptions, total=False):
-    """How to read images or saved outputs."""
+class SceneOptions(TypedDict, total=False):
+    """How to read a scene, and its points or polygons.
+
+    Attributes:
+        window: the side of the windows that the model sees. By default the calibration's, or else the model's.
+        margin: the pixels at each edge of a window that a segmentation network's outputs are not taken from.
+        resolution: the metres to resample a product to. By default, the model's.
+        mask, min_valid: as for `cs.Scene`.
+        layer: that of the labels, in a file that has several.
+        labels_crs: the labels' coordinate system, such as "EPSG:32633", if their file does not say.
+    """
+
+    window: int | None
+    margin: int | None
+    resolution: float | None
+    mask: PathLike | None
+    min_valid: float | None
+    layer: str | None
+    labels_crs: str | None
+
+
+class DataOptions(ImageOptions, TableOptions, SceneOptions, total=False):
+    """How to read images, a scene or saved outputs."""
 
 
 class PredictOptions(DataOptions, total=False):
@@ -53,10 +74,10 @@ class PredictOptions(DataOptions, total=False):
             published method, or your own function. See `Calibration.adapt`.
         adapt_model: also fit a copy of the model to the images, where rehearsal says that it pays.
         witness: "none" does without the calibration's witness.
-        labels: the true classes, for `evaluate`; for a raster of probabilities, the raster of labels.
+        labels: the true classes, for `evaluate`. For a scene or a raster, the file of its labels.
         groups, weights: each image's, if the calibration has them and the data does not carry them.
         ids, id_prefix: each image's id in a stream, and text to put before it.
-        window, stride: the side of a scene's windows, and the pixels from one to the next.
+        stride: the pixels from one of a scene's windows to the next.
         seed: repeats a certificate's noise.
     """
 
@@ -68,7 +89,6 @@ class PredictOptions(DataOptions, total=False):
     weights: ArrayLike | None
     ids: ArrayLike | None
     id_prefix: str | None
-    window: int | None
     stride: int | None
     seed: int | None
 

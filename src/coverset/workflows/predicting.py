@@ -2,23 +2,21 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
 from coverset.certified.certificate import Certificate
-from coverset.core.calibrated import Calibrated
 from coverset.core.calibration import Calibration
 from coverset.core.errors import CoversetError, refuse_unused
 from coverset.core.given import Images, ModelOutputs
-from coverset.core.guarantee import Guarantee
 from coverset.core.p_values import PValues
 from coverset.core.paths import PathLike
 from coverset.core.scores import ScoreFunction
 from coverset.core.sets import PredictionSets
-from coverset.core.shift_result import Shift
+from coverset.data.data_arrays import is_data_array, map_as_array
 from coverset.data.sources import Source
 from coverset.execution.engines import Engine
 from coverset.storage.destinations import Kind, check_destinations
@@ -26,23 +24,8 @@ from coverset.storage.sets import write_p_values, write_sets
 from coverset.workflows.inputs import BareOutputs, OpenedData, PixelRaster, as_path, files_of
 from coverset.workflows.networks import ModelSource, engine_of, journal_for, running
 from coverset.workflows.options import PredictOptions
+from coverset.workflows.prediction import Prediction, with_own_ids
 from coverset.workflows.predictor import AnyCalibration, Predictor
-
-
-@dataclass(frozen=True, kw_only=True)
-class Prediction:
-    """The result of `predict` at one alpha. A map of pixels is written block by block, and keeps no `sets`."""
-
-    count: int
-    mean_size: float
-    guarantee: Guarantee
-    shift: Shift
-    calibration: Calibrated | None
-    accepted_share: float | None
-    sets: PredictionSets | None = None
-    skipped: dict[str, str] = field(default_factory=dict)
-    output: Path | None = None
-    preview: Path | None = None
 
 
 class _Files(NamedTuple):
@@ -94,7 +77,7 @@ def predict(
         calibration, model, vae, stream, tracker, step, half_life, score, device, engine, max_error, confidence: as for
             `Predictor`.
         data, options: as for `Predictor.predict`.
-        output: a .csv, .jsonl or .parquet file, or a .tif for a map, which also gets a .preview.png.
+        output: a .csv, .jsonl or .parquet file, or a .tif for a map, which also gets a .preview.png and a .qml.
         alpha: another miss rate, or several. Each then gets its own files, such as sets-0.05.csv.
         p_values: a CSV file for the p-values, which agree with the sets.
         report, command: an HTML page, and the command line to show in it.
@@ -129,6 +112,11 @@ def predict(
         )
         for each in alphas or [0]
     ]
+    if output is None and is_data_array(data) and not options.get("labels"):
+        from coverset.workflows.mapping import map_in_memory
+
+        refuse_unused("on a map in memory", report=report, p_values=p_values)
+        return map_in_memory(predictor, data, alphas, options)
     opened = predictor.open(data, options, as_map=files[0].is_map)
     refuse_unused_networks(opened, model=model, vae=vae, device=device, engine=engine)
     if p_values:
@@ -139,18 +127,32 @@ def predict(
         lambda: files_read(predictor, data, opened),
     )
 
-    if isinstance(opened, PixelRaster) and files[0].is_map:
-        return [
-            _map_pixels(each, opened, own)
-            for each, own in zip(predictor.at_alphas(alphas), files, strict=True)
-        ]
-    with running(engine), journal_for(output if isinstance(opened, Source) else None) as journal:
+    if files[0].is_map:
+        from coverset.workflows.mapping import write_maps
+
+        made = write_maps(predictor, opened, alphas, options, [each.output for each in files if each.output])
+    else:
+        made = _write_tables(predictor, opened, alphas, options, files)
+    if p_values:
+        found = [each.sets for each in made if each.sets is not None]
+        write_p_values(p_values_of(found), found[0].ids, p_values)
+    return [_finish(each, predictor, data, opened, own) for each, own in zip(made, files, strict=True)]
+
+
+def _write_tables(
+    predictor: Predictor,
+    opened: OpenedData,
+    alphas: Sequence[float],
+    options: PredictOptions,
+    files: list[_Files],
+) -> list[Prediction]:
+    kept_beside = files[0].output if isinstance(opened, Source) else None
+    with running(predictor.engine), journal_for(kept_beside) as journal:
         found = predictor.sets_of(opened, alphas, options, journal)
         for sets, own in zip(found, files, strict=True):
-            _write(sets, opened, own)
-    if p_values:
-        write_p_values(p_values_of(found), found[0].ids, p_values)
-    return [_finish(sets, predictor, opened, own) for sets, own in zip(found, files, strict=True)]
+            if own.output:
+                write_sets(sets, own.output)
+    return [Prediction.of(sets, own.output) for sets, own in zip(found, files, strict=True)]
 
 
 def p_values_of(results: Sequence[PredictionSets]) -> PValues:
@@ -184,7 +186,8 @@ def refuse_unused_networks(opened: OpenedData, **options: object) -> None:
 
 
 def _check_has_p_values(calibration: AnyCalibration, opened: OpenedData) -> None:
-    if not isinstance(calibration, Calibration) or isinstance(opened, PixelRaster):
+    per_pixel = isinstance(opened, Source) and opened.per_pixel
+    if not isinstance(calibration, Calibration) or isinstance(opened, PixelRaster) or per_pixel:
         raise CoversetError("p-values need a calibration with one label an image, and images or a table.")
     calibration.check_has_p_values()
 
@@ -193,73 +196,23 @@ def files_read(predictor: Predictor, data: object, opened: OpenedData) -> Iterat
     return itertools.chain(predictor.files(), files_of(data), files_of(opened))
 
 
-def _write(sets: PredictionSets, opened: OpenedData, files: _Files) -> None:
-    if files.output is None:
-        return
-    if not files.is_map:
-        write_sets(sets, files.output)
-        return
-    from coverset.data.scenes import Scene
-    from coverset.storage.maps import write_map
+def _finish(
+    result: Prediction, predictor: Predictor, data: object, opened: OpenedData, files: _Files
+) -> Prediction:
+    """Add what people look at: a map's preview, and the report."""
+    if files.output and files.preview:
+        from coverset.report.previews import map_preview
+        from coverset.report.style import save_figure
 
-    if not isinstance(opened, Scene):
-        raise CoversetError("A map is made of one GeoTIFF or VRT. Write a .csv.")
-    write_map(_with_own_ids(sets, opened), opened, files.output)
-
-
-def _with_own_ids(sets: PredictionSets, source: Source) -> PredictionSets:
-    """A stream may have given the images other ids than their source knows them by."""
-    return replace(
-        sets, given_ids=np.array([name for name in source.ids if name not in sets.skipped], dtype=object)
-    )
-
-
-def _finish(sets: PredictionSets, predictor: Predictor, opened: OpenedData, files: _Files) -> Prediction:
-    _write_preview(files)
-    if files.report:
-        report_on(sets, predictor, opened, files.report, files.made_from)
-    return Prediction(
-        count=len(sets),
-        mean_size=float(sets.sizes.mean()) if len(sets) else 0.0,
-        guarantee=sets.guarantee,
-        shift=sets.shift,
-        calibration=sets.calibration,
-        accepted_share=None if sets.accepted is None else float(sets.accepted.sum() / max(1, len(sets))),
-        sets=sets,
-        skipped=sets.skipped,
-        output=files.output,
-        preview=files.preview,
-    )
-
-
-def _map_pixels(calibration: Any, raster: PixelRaster, files: _Files) -> Prediction:
-    from coverset.workflows.pixel_maps import write_pixel_map
-
-    assert files.output is not None
-    written = write_pixel_map(calibration, raster, files.output)
-    _write_preview(files)
-    if files.report:
+        save_figure(map_preview(files.output, getattr(opened, "imagery", None)), files.preview)
+    if files.report and result.sets is not None:
+        report_on(result.sets, predictor, opened, files.report, files.made_from)
+    elif files.report and files.output:
         from coverset.report.reports import write_report
 
         write_report(files.output, files.report, made_from=files.made_from)
-    return Prediction(
-        count=written.pixels,
-        mean_size=written.mean_size,
-        guarantee=written.guarantee,
-        shift=written.shift,
-        calibration=calibration,
-        accepted_share=written.accepted_share,
-        output=files.output,
-        preview=files.preview,
-    )
-
-
-def _write_preview(files: _Files) -> None:
-    if files.output and files.preview:
-        from coverset.report.maps import map_preview
-        from coverset.report.style import save_figure
-
-        save_figure(map_preview(files.output), files.preview)
+    array = map_as_array(files.output) if files.output and files.is_map and is_data_array(data) else None
+    return replace(result, preview=files.preview, array=array)
 
 
 def report_on(
@@ -274,5 +227,9 @@ def report_on(
     if isinstance(opened, BareOutputs | PixelRaster):
         write_report(sets, path, made_from=made_from)
         return
-    model = predictor.network() if isinstance(predictor.calibration, Certificate) else None
-    write_report(_with_own_ids(sets, opened), path, images=opened, model=model, made_from=made_from)
+    model = (
+        predictor.network()
+        if isinstance(predictor.calibration, Certificate) and not opened.per_pixel
+        else None
+    )
+    write_report(with_own_ids(sets, opened), path, images=opened, model=model, made_from=made_from)

@@ -24,13 +24,15 @@ from coverset.core.paths import PathLike
 from coverset.core.provenance import ModelRecord
 from coverset.core.scores import ScoreFunction
 from coverset.core.sets import PredictionSets
+from coverset.data.data_arrays import is_data_array
 from coverset.data.sources import Source
-from coverset.execution.engines import Engine
-from coverset.execution.inference import check_labelled, infer
+from coverset.execution.engines import Engine, engine_or_default
+from coverset.execution.inference import check_labelled
 from coverset.execution.journal import Journal
 from coverset.execution.witnessing import Witness
 from coverset.models.loading import load_model, reload
 from coverset.models.network import Network, check_model
+from coverset.models.pixel_classifier import as_network
 from coverset.online.identity import fingerprint
 from coverset.online.stream import Stream
 from coverset.shift.default import Default, Look, examine
@@ -40,6 +42,7 @@ from coverset.workflows.choices import choose_adapter, refuse_unused_options
 from coverset.workflows.inputs import OpenedData, PixelRaster, is_scene, open_data, own_labels
 from coverset.workflows.networks import ModelSource, engine_of, network_files, own_score
 from coverset.workflows.options import PredictOptions, check_known, given
+from coverset.workflows.outputs import needs_a_map, outputs_of
 
 AnyCalibration = Calibration | MultiLabelCalibration | Certificate
 
@@ -92,10 +95,10 @@ class Predictor:
             )
         if self.calibration.vae is None:
             refuse_unused("on a calibration that was made without a VAE", vae=vae)
-        self._sources = {"classifier": model, "vae": vae}
+        self._sources = {"classifier": as_network(model), "vae": vae}
         self._networks: dict[str, Network] = {}
         self._lock = threading.Lock()
-        self._engine = engine_of(engine)
+        self.engine = engine_of(engine)
         self._device = device
         view = self.calibration.witness if isinstance(self.calibration, Calibration) else None
         self._witness = (Witness(view.name, device), view.bands) if view else None
@@ -129,22 +132,40 @@ class Predictor:
             options: see `PredictOptions`. They are the options of `coverset predict`.
 
         Returns:
-            The sets. `.shift` says what the test found, and `.guarantees` what each row promises.
+            The sets. `.shift` says what the test found, and `.guarantees` what each row promises. A scene that is
+            an xarray object gives what `map` does.
 
         Raises:
             CoversetError: the data is not of the calibration's classes, model, bands or units, or an option
                 would have no effect on it.
         """
+        if is_data_array(data) and not options.get("labels"):
+            return self.map(data, alpha=alpha, **options)
         (sets,) = self.sets_of(self.open(data, options), [] if alpha is None else [alpha], options)
         return sets
+
+    @explaining_imports()
+    def map(self, scene: Any, *, alpha: float | None = None, **options: Unpack[PredictOptions]) -> Any:
+        """A scene's map in memory. `cs.workflows.predict` writes it to a file instead, block by block.
+
+        Args:
+            scene: a scene of any kind, or a raster of probabilities.
+            alpha, options: as for `predict`.
+
+        Returns:
+            An xarray DataArray (band, y, x) with the bands and the tags of a map's file.
+        """
+        from coverset.workflows.mapping import map_in_memory
+
+        return map_in_memory(self, scene, [] if alpha is None else [alpha], options)[0].array
 
     def open(self, data: Images | ModelOutputs, options: PredictOptions, as_map: bool = False) -> OpenedData:
         """Find out what `data` is, and refuse the options that do not apply to it. No model runs."""
         check_known(options, PredictOptions)
-        has_model = bool(self.calibration.model or self._sources["classifier"])
-        opened = open_data(data, self.calibration, self._with_defaults(options), has_model, as_map)
+        network = self.network if self.calibration.model or self._sources["classifier"] is not None else None
+        opened = open_data(data, self.calibration, self.with_defaults(options), network, as_map)
         refuse_unused_options(self.calibration, opened, given(options, PredictOptions), self._streams)
-        choose_adapter(self.calibration, opened, self._with_defaults(options), self._streams)
+        choose_adapter(self.calibration, opened, self.with_defaults(options), self._streams)
         record = self.calibration.image_record
         return opened.expecting(record) if isinstance(opened, Source) and record else opened
 
@@ -156,13 +177,13 @@ class Predictor:
         journal: Journal | None = None,
     ) -> list[PredictionSets]:
         """The sets of what `open` gave, at each of `alphas` or else at the calibration's own."""
-        options = self._with_defaults(options)
+        options = self.with_defaults(options)
         calibrations = self.at_alphas(alphas)
         stream = self.stream  # opened before the model runs, in case it follows another calibration
         if isinstance(self.calibration, Calibration):
             self.calibration.score.check_has_function()
         if isinstance(opened, PixelRaster):
-            from coverset.workflows.pixel_maps import pixel_sets
+            from coverset.workflows.raster_maps import pixel_sets
 
             return [pixel_sets(each, opened) for each in calibrations]
         if isinstance(self.calibration, Certificate):
@@ -227,7 +248,7 @@ class Predictor:
         if isinstance(opened, Source):
             vae = self.network("vae") if plain.vae and (plain.vae.source or self._sources["vae"]) else None
             outputs = plain.accept(
-                infer(self.network(), opened, vae=vae, journal=journal, engine=self._engine)
+                outputs_of(self.network(), opened, vae=vae, journal=journal, engine=self.engine)
             )
         elif opened.path is not None:
             with naming(opened.path):
@@ -281,7 +302,7 @@ class Predictor:
             )
         return load_model(source, device=self._device)
 
-    def _with_defaults(self, options: PredictOptions) -> PredictOptions:
+    def with_defaults(self, options: PredictOptions) -> PredictOptions:
         return {**self._defaults, **given(options, PredictOptions)}
 
     def _certified(
@@ -295,6 +316,17 @@ class Predictor:
             raise CoversetError(
                 f"Certified sets need the images, but {source.path or 'this'} holds saved outputs."
             )
+        if source.per_pixel:
+            from coverset.certified.pixelwise import predict_labelled
+            from coverset.data.labelled_windows import LabelledWindows
+
+            if not isinstance(source, LabelledWindows):
+                raise needs_a_map()
+            engine = engine_or_default(self.engine)
+            return [
+                predict_labelled(each, self.network(), source, options.get("seed"), engine)
+                for each in certificates
+            ]
         return [
             certificate.predict(
                 self.network(),
@@ -302,7 +334,7 @@ class Predictor:
                 groups=options.get("groups"),
                 seed=options.get("seed"),
                 journal=journal if len(certificates) == 1 else None,  # a journal holds one pass
-                engine=self._engine,
+                engine=self.engine,
             )
             for certificate in certificates
         ]

@@ -51,6 +51,10 @@ def recalibrated(
     check_destinations(
         [(output, Kind.CALIBRATION)], lambda: (*predictor.files(), *files_of(data), *files_of(opened))
     )
+    if isinstance(opened, Source) and opened.polygons is not None:
+        raise CoversetError(
+            "`from_=` learns from independent labels, which a polygon's pixels are not. Give points."
+        )
     sheet = drawn_sheet(data, options) if isinstance(opened, Source) else None
     predictor.check_labelled(opened)
     outputs = predictor.own_outputs(opened, options, witnessed=True)

@@ -36,4 +36,5 @@ class BinCp(FixedDraws):
         )
 
     def keep(self, scores: np.ndarray, limits: np.ndarray, votes_needed: np.ndarray | None) -> np.ndarray:
+        assert votes_needed is not None
         return (scores <= limits[:, None]).sum(axis=1) >= votes_needed
