@@ -16,14 +16,15 @@ from coverset.models.devices import has_bf16
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 BF16 = has_bf16(torch.device(DEVICE))
-# The targets are for a CPU.
-TARGET = None if DEVICE == "cuda" else 3 if BF16 else 1
+TARGET = 2 if DEVICE == "cuda" else 3 if BF16 else 1
 # A name, a data set, and the images to time on a CPU and on a GPU.
 MODELS = {
     "ResNet-18 at 64 px": ("resnet18.a1_in1k", "eurosat_rgb", 3000, 100_000),
     "ResNet-50": ("resnet50.a1_in1k", "imagenet_val", 128, 20_000),
     "ViT-S": ("vit_small_patch16_224.augreg_in21k_ft_in1k", "imagenet_val", 128, 20_000),
 }
+# The rules of int8 were chosen on the first of the ImageNet images, so those judge no precision.
+TUNED_ON = 300
 
 
 class Photos(torch.utils.data.Dataset):
@@ -73,6 +74,7 @@ def race(work, title, folder, target, **options):
         32 if DEVICE == "cpu" else 256,
         num_workers=len(os.sched_getaffinity(0)),
         pin_memory=DEVICE == "cuda",
+        multiprocessing_context="fork",  # or each worker would import torch anew, in the loop's time
     )
     logits = cs.infer(model, paths[:16]).logits
     calibration = cs.calibrate(logits, logits.argmax(axis=1))
@@ -103,23 +105,34 @@ def unusual_images():
     yield race(f"16-pixel photos, {title}", title, folder_of("eurosat_rgb", 3000, (16, 16)), TARGET)
 
 
-def precision():
-    """Mean size over 50 random halves, from the outputs of each precision."""
-    for title, name in (
-        ("ResNet-18 at 64 px", "eurosat_rgb"),
-        ("ResNet-50", "imagenet_val"),
-        ("ViT-S", "imagenet_val"),
-    ):
+def set_sizes(kind, target):
+    """Mean size over 50 random halves, from the outputs in this precision and in float32."""
+    for title, (_, name, _, _) in MODELS.items():
         sizes = []
-        for kind in ("bfloat16", "float32"):
+        for each in (kind, "float32"):
             if name == "eurosat_rgb":
-                model, (_, _, photos, labels) = model_for(name, "none"), images_of(name)
-                model = cs.load_model(model.source, precision=kind)
+                model = cs.load_model(model_for(name, "none").source, precision=each)
+                photos, labels = images_of(name)[2:]
             else:
-                model, (photos, labels) = load(title, precision=kind), files(name)
+                model = load(title, precision=each)
+                photos, labels = (column[TUNED_ON:] for column in files(name))
             outputs = cs.infer(model, photos, labels=labels)
             sizes.append(cs.compare(outputs, methods=["lac"], splits=50, allow_empty=True)[0].mean_size)
-        yield at_most(f"set size in bf16, {title}", sizes[0], "float32", sizes[1], 1.02, "{:.3f}".format, 3)
+        yield at_most(
+            f"set size in {kind}, {title}", sizes[0], "float32", sizes[1], target, "{:.3f}".format, 3
+        )
+
+
+def precision():
+    yield from set_sizes("bfloat16", 1.02) if BF16 else ()
+
+
+def int8():
+    if DEVICE != "cpu":
+        return
+    for title, (_, name, count, _) in MODELS.items():
+        yield race(f"folder to sets in int8, {title}", title, folder_of(name, count), 3, precision="int8")
+    yield from set_sizes("int8", 1.03)
 
 
 def certified():
@@ -142,7 +155,7 @@ def certified():
     calibrating, predicting, theirs = best_times(
         certify, lambda: made[0].predict(model, new), rscp_loop, repeats=2
     )
-    targets = (15, 100) if DEVICE == "cpu" else (None, None)
+    targets = (15, 100) if DEVICE == "cpu" else (None, 50)
     yield faster("certified calibration", calibrating / 1000, "256-draw loop", theirs / looped, targets[0], 1)
     yield faster(
         "certified prediction", predicting / len(new), "256-draw loop", theirs / looped, targets[1], 1

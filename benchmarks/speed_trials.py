@@ -1,13 +1,11 @@
 """The rows of benchmarks/speed.py for further ways to speed a network up, each against coverset as it is."""
 
 import time
-from dataclasses import asdict
 
 import numpy as np
 import torch
 from certified import images_of, model_for
-from common import CACHE, best_times, files, thumbnails
-from onnxruntime import quantization
+from common import best_times
 from speed_images import MODELS, folder_of, load
 from speed_rows import at_most, faster, under
 
@@ -31,49 +29,6 @@ def compiled():
         yield under(f"`torch.compile` of {title}: compiling", time.perf_counter() - start)
         ours, theirs = best_times(lambda: cs.infer(trial, paths), lambda: cs.infer(usual, paths), repeats=2)
         yield faster("once compiled", ours, "coverset", theirs, None, len(paths))
-
-
-def in_int8(model, photos, path):
-    """`model` as a statically quantised ONNX file. `photos` set the scales, and must not calibrate."""
-    sample = model.preprocessing.normalise(torch.from_numpy(photos))
-
-    class Photos(quantization.CalibrationDataReader):
-        batches = iter(sample.split(8))
-
-        def get_next(self):
-            return None if (batch := next(self.batches, None)) is None else {"images": batch.numpy()}
-
-    names = {"input_names": ["images"], "dynamic_axes": {"images": {0: "n"}}}
-    torch.onnx.export(model.module, sample[:2], path, dynamo=False, **names)
-    # 7-bit weights, or the sums overflow on processors without VNNI.
-    options = {"per_channel": True, "reduce_range": True, "activation_type": quantization.QuantType.QUInt8}
-    quantization.quantize_static(path, path, Photos(), **options)
-    return cs.load_model(path, classes=model.classes, **asdict(model.preprocessing))
-
-
-def int8():
-    (training, _, photos, labels), (paths, wnids) = images_of("eurosat_rgb"), files("imagenet_val")
-    small, large = model_for("eurosat_rgb", "none"), load("ResNet-50")
-    resized = thumbnails(paths[:64], 224)
-    for title, model, scales, images, truth in (
-        ("ResNet-18 at 64 px", small, training[:256], photos, labels),
-        ("ResNet-50", large, resized, paths[64:664], wnids[64:664]),
-    ):
-        found = {}
-        pair = {"int8": in_int8(model, scales, CACHE / "int8.onnx"), model.precision: model}
-        ours, theirs = best_times(
-            *(
-                lambda kind=kind: found.update({kind: cs.infer(pair[kind], images, labels=truth)})
-                for kind in pair
-            ),
-            repeats=1 + (model is small),
-        )
-        yield faster(f"static int8 by ONNX, {title}", ours, "coverset", theirs, None, len(images))
-        sizes = [
-            cs.compare(each, methods=["lac"], splits=50, allow_empty=True)[0].mean_size
-            for each in found.values()
-        ]
-        yield at_most("its set size", sizes[0], model.precision, sizes[1], 1.02, "{:.3f}".format, 3)
 
 
 def voting():

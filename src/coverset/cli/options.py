@@ -55,7 +55,7 @@ Confidence = Annotated[float | None, Option(help="The chance that --max-error is
 TablePrefix = Annotated[str, Option(help="What predict put before each id, if the table's ids lack it.")]
 Vae = Annotated[str | None, Option(help="A file made by train-vae, for RLSCP and WQLCP.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default, CUDA if there is one.")]
-Precision = Annotated[str, Option(help="auto, float32 or bfloat16.")]
+Precision = Annotated[str, Option(help="auto, float32, bfloat16, or int8 for a CPU without bfloat16.")]
 Scale = Annotated[float | None, Option(help="Divide images that are not 8-bit by this, such as 10000.")]
 Offset = Annotated[
     float | None, Option(help="Add this to them first: -1000 for Sentinel-2 products made since 2022.")

@@ -18,13 +18,13 @@ from coverset.models.devices import choose_device, has_bf16, to_device
 from coverset.models.fingerprints import fingerprint_of
 from coverset.models.network import Network
 from coverset.models.preprocessing import Preprocessing, as_float, by_shape
-from coverset.models.runner import Runner
+from coverset.models.runner import Runner, in_int8
 from coverset.models.settings import Settings, first_line, overridden
 
 if TYPE_CHECKING:
     from coverset.models.training_summary import TrainingSummary
 
-PRECISIONS = ("auto", "float32", "bfloat16")
+PRECISIONS = ("auto", "float32", "bfloat16", "int8")
 
 # Changes a stack of images at their own size. It also gets their positions among all the images.
 Change = Callable[[torch.Tensor, list[int]], torch.Tensor]
@@ -53,8 +53,9 @@ class Model(Network):
             torchvision, or rounded "down" as in transformers.
         reverse_bands: give the module the normalised bands in reverse order, as BGR models need.
         subset: keep only these classes, by name or index, as ImageNet-R and ImageNet-A need.
-        precision: "float32" or "bfloat16". "auto" is bfloat16 where the hardware has it.
-        device: by default, CUDA if there is one.
+        precision: "float32", "bfloat16" or "int8". "auto" is bfloat16 where the hardware has it. int8 is for
+            a CPU without that.
+        device: by default, CUDA if there is one and the precision is not int8.
 
     Attributes:
         training: what `train` or `train_vae` found, on the model that it returns. Otherwise None.
@@ -113,7 +114,7 @@ class Model(Network):
             crop_rounding=crop_rounding,
             reverse_bands=reverse_bands,
         )
-        self.device = choose_device(device)
+        self.device = _device_for(precision, device)
         self.was_training = any(_differs_in_training(layer) for layer in module.modules())
         self.module = _private_copy(module)
         self._asked_precision = precision
@@ -135,7 +136,7 @@ class Model(Network):
     @property
     def precision(self) -> str:
         """What it runs in. A module that cannot use bfloat16 shows as float32 once it has run."""
-        if self._runner:
+        if self._runner and self._asked_precision != "int8":
             return "bfloat16" if self._runner.bf16 else "float32"
         if self._asked_precision == "auto":
             return "bfloat16" if has_bf16(self.device) else "float32"
@@ -159,7 +160,8 @@ class Model(Network):
 
     def _in_precision(self, precision: str) -> Self:
         model = self._shallow_copy()
-        if self._asked_precision == "auto" and self.precision != precision:
+        possible = precision != "int8" or self.device.type == "cpu"
+        if self._asked_precision == "auto" and self.precision != precision and possible:
             model._asked_precision = precision
         return model
 
@@ -171,6 +173,8 @@ class Model(Network):
             "precision": self._asked_precision,
             "device": self.device,
         }
+        if settings.get("precision") == "int8":
+            del own["device"]
         model = Model(self.module, **overridden(own, settings))
         model.fingerprint = self.fingerprint
         model.role = self.role
@@ -268,6 +272,8 @@ class Model(Network):
             return self._runners[self._asked_precision]
 
     def _make_runner(self, probe: torch.Tensor) -> Runner:
+        if self.precision == "int8":
+            return in_int8(self.module, probe)
         if self.precision == "bfloat16":
             runner = Runner(self.module, probe, bf16=True)
             try:
@@ -288,12 +294,22 @@ class Model(Network):
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        device = choose_device(None if state["device"] in ("cpu", "cuda") else state["device"])
+        named = None if state["device"] in ("cpu", "cuda") else state["device"]
+        device = _device_for(state["_asked_precision"], named)
         vars(self).update(state, _lock=threading.RLock(), device=device)
 
     def __repr__(self) -> str:
         name = self.source or type(self.module).__name__
         return f"<Model: {name}, {self.role}, {self.precision} on {self.device}>"
+
+
+def _device_for(precision: str, device: str | torch.device | None) -> torch.device:
+    if precision != "int8":
+        return choose_device(device)
+    chosen = choose_device(device or "cpu")
+    if chosen.type != "cpu":
+        raise CoversetError(f"int8 runs on a CPU, not on {chosen}. Leave out the device or the precision.")
+    return chosen
 
 
 def _private_copy(module: nn.Module) -> nn.Module:

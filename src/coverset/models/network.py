@@ -107,7 +107,7 @@ class Network(ABC):
     @property
     @abstractmethod
     def precision(self) -> str:
-        """What it runs in: float32 or bfloat16."""
+        """What it runs in: float32, bfloat16 or int8."""
 
     @property
     @abstractmethod

@@ -1,4 +1,4 @@
-"""The fast path: folded batch norm, channels-last, and bf16 with the last layer in float32.
+"""The fast path: folded batch norm, channels-last, and bf16 or int8 with the last layer in float32.
 
 Any module may arrive here, so each rewrite is tried on real images and kept only if the outputs agree.
 """
@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from coverset.core.errors import CoversetError, listing
+from coverset.models.int8 import quantise
 
 _MATRIX_LAYERS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.Linear)
 _WIDEST_EMBEDDING = 4096
@@ -106,6 +107,19 @@ class Runner:
         if embedding is None or len(embedding) != len(batch) or embedding[0].numel() > _WIDEST_EMBEDDING:
             return logits, logits[:, :0]
         return logits, embedding.flatten(1) if embedding.shape[2:].numel() == 1 else logits[:, :0]
+
+
+def in_int8(module: nn.Module, like: torch.Tensor) -> Runner:
+    """A runner in int8 for batches `like` this one. It is made on noise, so that no image shapes it."""
+    noise = torch.randn(2, *like.shape[1:], generator=torch.Generator().manual_seed(0))
+    runner = Runner(module, noise, bf16=False)
+    inputs: dict[nn.Module, list[torch.Tensor]] = {}
+    for call in [] if isinstance(module, torch.jit.ScriptModule) else _trace(runner.module, noise):
+        if isinstance(call.layer, _MATRIX_LAYERS) and isinstance(call.input, torch.Tensor):
+            inputs.setdefault(call.layer, []).append(call.input)
+    inner = list(inputs)[1:-1]  # the first and the last layer are the most sensitive
+    quantise({layer: inputs[layer] for layer in inner})
+    return runner
 
 
 def _with_detail(probe: torch.Tensor) -> torch.Tensor:

@@ -43,6 +43,7 @@ def open_model(
 def open_vae(vae: ModelSource | None, model: Network, precision: str, device: str | None) -> Network | None:
     if vae is None or isinstance(vae, Network):
         return vae
+    precision = "auto" if precision == "int8" else precision  # a VAE may have no layer that int8 is for
     return load_vae(vae, precision=precision, device=device, **_units(model.settings))
 
 
