@@ -10,6 +10,7 @@ import transformers
 
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, listing
+from coverset.models.hub import limit_timeouts
 from coverset.models.image_processors import processor_settings
 from coverset.models.imagenet import imagenet_classes
 from coverset.models.model import Model
@@ -33,6 +34,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 def from_hugging_face(name: str, options: Settings) -> Model:
     """`name` is a model on the hub, or a folder that holds one."""
+    limit_timeouts()
     with _ONE_AT_A_TIME, _quiet():
         module = _load_classifier(name)
         own = _preprocessing(name, getattr(module.config, "num_channels", 3), options)

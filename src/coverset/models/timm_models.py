@@ -17,6 +17,7 @@ from coverset.core.errors import CoversetError, listing
 from coverset.core.paths import existing_file
 from coverset.core.steps import Steps
 from coverset.models.checkpoints import Tensors, read_checkpoint
+from coverset.models.hub import limit_timeouts
 from coverset.models.imagenet import imagenet_classes
 from coverset.models.model import Model
 from coverset.models.settings import MissingSettingError, Settings, distinct_classes, overridden
@@ -106,6 +107,7 @@ def pretrained_timm(name: str, **options: Any) -> nn.Module:
     cached = try_to_load_from_cache(repository, "model.safetensors")
     if not isinstance(cached, str) and not constants.HF_HUB_OFFLINE:
         logging.getLogger("coverset").warning("Downloading %s from huggingface.co, once.", repository)
+    limit_timeouts()
     try:
         path = cached if isinstance(cached, str) else hf_hub_download(repository, "model.safetensors")
     except Exception as error:  # the errors of the hub's client share no base
