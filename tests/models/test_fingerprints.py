@@ -18,19 +18,10 @@ class Prototypes(nn.Module):
         return images.mean(dim=(2, 3)) @ torch.as_tensor(self.weights)
 
 
-def frozen(weights):
-    layer = nn.Linear(3, 3, bias=False)
-    layer.weight.data = weights
-    return torch.jit.freeze(torch.jit.script(layer.eval()))
-
-
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
-@pytest.mark.parametrize("kept_as", ["buffer", "tensor", "array", "constant"])
+@pytest.mark.parametrize("kept_as", ["buffer", "tensor", "array"])
 def test_weights_outside_the_state_dict_count(kept_as):
     def fingerprint(factor):
-        weights = factor * torch.eye(3)
-        module = frozen(weights) if kept_as == "constant" else Prototypes(weights, kept_as)
-        return fingerprint_of(module)
+        return fingerprint_of(Prototypes(factor * torch.eye(3), kept_as))
 
     assert fingerprint(1) == fingerprint(1) != fingerprint(2)
 

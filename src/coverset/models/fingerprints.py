@@ -28,9 +28,7 @@ def fingerprint_of(module: nn.Module) -> str:
 
 
 def _unsaved_tensors(module: nn.Module) -> Iterator[Named]:
-    """The buffers and plain tensors of the user's own layers, and the constants of frozen TorchScript."""
-    if isinstance(module, torch.jit.ScriptModule):
-        yield from _tensors("constants", list(module.code_with_constants[1].const_mapping.values()))
+    """The buffers and plain tensors of the user's own layers."""
     for path, layer in module.named_modules():
         if type(layer).__module__.partition(".")[0] not in _LIBRARIES:
             for name, value in (*layer.named_buffers(recurse=False), *vars(layer).items()):

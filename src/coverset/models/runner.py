@@ -54,10 +54,9 @@ class Runner:
         self.bf16 = False
         probe = _with_detail(probe)
         reference = self(probe)[0]
-        if not isinstance(module, torch.jit.ScriptModule):  # whose layers cannot be reached
-            self._try_folding(probe, reference)
-            self._try_channels_last(probe, reference)
-            self._set_precision(probe, bf16)
+        self._try_folding(probe, reference)
+        self._try_channels_last(probe, reference)
+        self._set_precision(probe, bf16)
 
     def _agrees(self, probe: torch.Tensor, reference: torch.Tensor) -> bool:
         # cuDNN rounds float32 convolutions to 10 bits, so a sound rewrite differs more there.
@@ -114,7 +113,7 @@ def in_int8(module: nn.Module, like: torch.Tensor) -> Runner:
     noise = torch.randn(2, *like.shape[1:], generator=torch.Generator().manual_seed(0))
     runner = Runner(module, noise, bf16=False)
     inputs: dict[nn.Module, list[torch.Tensor]] = {}
-    for call in [] if isinstance(module, torch.jit.ScriptModule) else _trace(runner.module, noise):
+    for call in _trace(runner.module, noise):
         if isinstance(call.layer, _MATRIX_LAYERS) and isinstance(call.input, torch.Tensor):
             inputs.setdefault(call.layer, []).append(call.input)
     inner = list(inputs)[1:-1]  # the first and the last layer are the most sensitive
