@@ -17,7 +17,8 @@ from coverset.core.partition import divide
 from coverset.data.sources import open_source
 from coverset.execution.inference import reader_for
 from coverset.execution.seeds import Seeds
-from coverset.report.style import BLUE, CLASS_COLOURS, save_figure
+from coverset.report.style import BLUE, save_figure
+from coverset.storage.legends import CLASS_COLOURS
 
 CLASSES = ("agricultural", "airplane", "baseballdiamond", "beach", "buildings")
 PERTURBED = np.array([True, True, False, False, True])

@@ -92,3 +92,16 @@ def test_a_scene_at_another_resolution_is_refused_before_the_model_runs(tmp_path
         cs.infer(broken, cs.Scene(coarse, 8).expecting(record))
     with pytest.raises(cs.CoversetError, match="tiles are 4 x 4 pixels, but the calibration's were 8 x 8"):
         cs.infer(broken, cs.Scene(tmp_path / "tile.tif", 4).expecting(record))
+
+
+def test_each_block_of_a_wide_scene_is_decoded_once(tmp_path, monkeypatch):
+    def bytes_read():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    monkeypatch.setattr(rasters, "CACHE_BYTES", 1 << 20)
+    values = np.random.default_rng(0).integers(100, 200, (2, 512, 4096), dtype=np.uint16)
+    path = tagged(tmp_path / "wide.tif", values, tiled=True, blockxsize=256, blockysize=256, compress="deflate")
+    cs.infer(MODEL, cs.Scene(path, 512))
+    before = bytes_read()
+    cs.infer(MODEL, cs.Scene(path, 48))
+    assert 0.9 < (bytes_read() - before) / path.stat().st_size < 1.3

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import helpers
+import landscapes
 import numpy as np
 import ray
 import small_models

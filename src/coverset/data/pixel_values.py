@@ -1,5 +1,7 @@
 """Make sure that a raster's values are a model's outputs, and not those of an image."""
 
+import threading
+
 import numpy as np
 
 from coverset.core.errors import CoversetError
@@ -10,24 +12,32 @@ _WHOLE_TOTALS = np.array([1, 100, 200, 250, 254, 255, 1000, 10_000, 32_767, 65_5
 _FLOAT_TOTALS = np.array([1, 100, 255, 10_000])
 _FLOAT_TOLERANCE = 0.03
 # Resampling may spoil the sums along an edge.
-_LEAST_SHARE_THAT_SUM = 0.9
+_MOST_SHARE_THAT_STRAY = 0.1
+# A first block may be mostly edge, so that share is of at least this many pixels.
+_FIRST_PIXELS = 1 << 20
 
 
 class PixelValues:
     """Turns the blocks of one raster into probabilities, or into logits if `kind` says that they are.
 
+    Threads may share it.
+
     Attributes:
         kind: what `convert` returns.
     """
 
-    def __init__(self, dtype: np.dtype, tags: tuple[Units, ...] | None, kind: str | None) -> None:
+    def __init__(
+        self, dtype: np.dtype, tags: tuple[Units, ...] | None, kind: str | None, pixels: int
+    ) -> None:
         self.kind = kind or "probabilities"
         self._stated = kind is not None
         self._whole = dtype.kind in "iu"
         self._tags = None if tags is None else np.array(tags, dtype=np.float32)
         self._total: float | None = None
         self._pixels = 0
-        self._fitting = 0
+        self._straying = 0
+        self._first_pixels = min(pixels, _FIRST_PIXELS)
+        self._lock = threading.Lock()
 
     def in_units(self, stored: np.ndarray) -> np.ndarray:
         """Stored values (n, bands) after the scale and offset tags."""
@@ -68,9 +78,13 @@ class PixelValues:
             raise _no_probabilities(f"it holds {values.min():.4g}")
         if self._stated:
             return
-        self._pixels += len(sums)
-        self._fitting += int(np.count_nonzero(np.abs(sums - total) <= self._slack(values.shape[1], total)))
-        if self._fitting < _LEAST_SHARE_THAT_SUM * self._pixels:
+        fitting = np.count_nonzero(np.abs(sums - total) <= self._slack(values.shape[1], total))
+        with self._lock:
+            self._pixels += len(sums)
+            self._straying += len(sums) - int(fitting)
+            allowed = min(self._pixels / 2, _MOST_SHARE_THAT_STRAY * max(self._pixels, self._first_pixels))
+            refused = self._straying > allowed
+        if refused:
             raise _no_probabilities(
                 f"a pixel's bands sum to anything from {sums.min():.4g} to {sums.max():.4g}"
             )

@@ -56,7 +56,7 @@ class _BlockReader:
         self._known = None if classes is None else Classes.of(classes)
         with reading(raster):
             bands = self.bands_of(raster)
-            self._converter = PixelValues(bands.dtype, bands.tags, kind)
+            self._converter = PixelValues(bands.dtype, bands.tags, kind, raster.height * raster.width)
             self._names = _own_classes(bands, self._known)
         # The one band of a binary problem may say which class it is of.
         self._only_name = (bands.descriptions[0] or None) if len(bands.indexes) == 1 else None

@@ -9,13 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import rasterio
-import rasterio.shutil
 from rasterio.control import GroundControlPoint
 from rasterio.io import DatasetReader, DatasetWriter
 from rasterio.rpc import RPC
 from rasterio.windows import Window
 
-from coverset.core.blocks import thread_count
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError
 from coverset.core.paths import PathLike
@@ -23,24 +21,13 @@ from coverset.core.sets import PredictionSets
 from coverset.core.shift_result import Shift, Verdict
 from coverset.data.footprints import TrainedScene
 from coverset.data.grids import Grid
-from coverset.data.rasters import limited_cache
 from coverset.data.scenes import Scene
-from coverset.storage.atomic import replacing
+from coverset.storage.cog import creating_cog
 from coverset.storage.destinations import Kind, check_destination
 from coverset.storage.legends import write_style
 from coverset.storage.map_layout import CLASS_CODE, MapLayout, Mark
 
 VERSION = 2
-_TILE = 256
-_DRAFT = {"tiled": True, "interleave": "band", "photometric": "minisblack", "bigtiff": "if_safer"}
-# Codes must not be averaged. The quickest level of deflate packs them nearly as tightly as the others.
-_FINAL = {
-    "compress": "deflate",
-    "level": 1,
-    "blocksize": _TILE,
-    "resampling": "nearest",
-    "bigtiff": "if_safer",
-}
 
 
 def placement(raster: DatasetReader, stride: Sequence[int] = (1, 1)) -> dict[str, Any]:
@@ -155,39 +142,20 @@ def read_tags(raster: DatasetReader) -> MapTags:
 def creating_map(
     path: PathLike, shape: Sequence[int], layout: MapLayout, place: dict[str, Any]
 ) -> Iterator[MapWriter]:
-    """A map is drafted uncompressed beside its place, since a COG can only be copied from a whole raster."""
     target = check_destination(path, Kind.MAP)
     legend = layout.legend
     profile = {"height": shape[0], "width": shape[1], "count": len(layout.bands), "dtype": layout.dtype}
-    with replacing(path) as partial, limited_cache():
-        draft = partial.with_suffix(".draft.tif")
-        try:
-            with rasterio.open(
-                draft, "w+", "GTiff", nodata=layout.nodata, **profile, **place, **_DRAFT
-            ) as raster:
-                raster.descriptions = layout.bands
-                raster.update_tags(coverset_format=VERSION, classes=len(layout.classes))
-                if legend.codes:
-                    names = json.dumps(legend.names, ensure_ascii=False)
-                    raster.update_tags(class_codes=json.dumps(legend.codes), class_names=names)
-                yield MapWriter(raster, layout)
-                _finish(raster, partial, path)
-        finally:
-            draft.unlink(missing_ok=True)
+    with creating_cog(path, nodata=layout.nodata, **profile, **place) as raster:
+        raster.descriptions = layout.bands
+        raster.update_tags(coverset_format=VERSION, classes=len(layout.classes))
+        if legend.codes:
+            names = json.dumps(legend.names, ensure_ascii=False)
+            raster.update_tags(class_codes=json.dumps(legend.codes), class_names=names)
+        yield MapWriter(raster, layout)
     # A GIS would show the overviews and statistics of the map that was replaced.
     for suffix in (".ovr", ".aux.xml", ".msk"):
         Path(f"{Path(path).expanduser()}{suffix}").unlink(missing_ok=True)
     write_style(target, legend, 1 + (layout.place_of(CLASS_CODE) if legend.codes else 1))
-
-
-def _finish(draft: DatasetWriter, partial: Path, path: PathLike) -> None:
-    try:
-        rasterio.shutil.copy(draft, partial, driver="COG", num_threads=thread_count(), **_FINAL)
-        # GDAL only logs a write that fails as the file closes. Its last tile is the last to be written.
-        with rasterio.open(partial) as written:
-            written.read(window=Window(written.width - 1, written.height - 1, 1, 1))
-    except Exception as error:  # rasterio does not export the errors of GDAL
-        raise CoversetError(f"{path} could not be written ({error}). Check that its disk has room.") from None
 
 
 def cells_of(sets: PredictionSets, scene: Scene) -> np.ndarray:
