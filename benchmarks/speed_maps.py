@@ -24,17 +24,27 @@ def write_probabilities(side, classes):
     if path.exists():
         return path
     rng = np.random.default_rng(side)
-    with rasterio.open(path, "w", "GTiff", side, side, classes, dtype="float32", tiled=True, interleave="band", **PLACE) as raster:
+    with rasterio.open(
+        path, "w", "GTiff", side, side, classes, dtype="float32", tiled=True, interleave="band", **PLACE
+    ) as raster:
         for top in range(0, side, 256):
             fields = 3 * rng.standard_normal((classes, 8, side // 32), np.float32).repeat(32, 1).repeat(32, 2)
-            raster.write(softmax(fields + rng.standard_normal(fields.shape, np.float32), 0), window=((top, top + 256), (0, side)))
+            raster.write(
+                softmax(fields + rng.standard_normal(fields.shape, np.float32), 0),
+                window=((top, top + 256), (0, side)),
+            )
     return path
 
 
 def plain_loop(path, least, **compression):
     """The same bands, block by block, with no checks and no overviews."""
     with rasterio.open(path) as source:
-        layout = source.profile | {"count": source.count + 2, "dtype": "uint8", "compress": "deflate", **compression}
+        layout = source.profile | {
+            "count": source.count + 2,
+            "dtype": "uint8",
+            "compress": "deflate",
+            **compression,
+        }
         with rasterio.open(CACHE / "loop.tif", "w", **layout) as written:
             for _, window in source.block_windows(1):
                 values = source.read(window=window)
@@ -65,8 +75,12 @@ def wide_scene():
     path = CACHE / "wide.tif"
     layout = {"tiled": True, "blockxsize": 1024, "blockysize": 1024, "compress": "deflate", "zlevel": 1}
     if not path.exists():
-        with rasterio.open(path, "w", "GTiff", PRODUCT_SIDE, 2048, 13, dtype="uint16", **layout, **PLACE) as raster:
-            raster.write(np.random.default_rng(0).integers(1000, 1256, (13, 2048, PRODUCT_SIDE), dtype=np.uint16))
+        with rasterio.open(
+            path, "w", "GTiff", PRODUCT_SIDE, 2048, 13, dtype="uint16", **layout, **PLACE
+        ) as raster:
+            raster.write(
+                np.random.default_rng(0).integers(1000, 1256, (13, 2048, PRODUCT_SIDE), dtype=np.uint16)
+            )
 
     def by_window():
         scene = cs.Scene(path, 64).for_job()
@@ -86,7 +100,14 @@ def wide_scene():
     ours, blocks = best_times(by_window, by_block, repeats=1)
     size = path.stat().st_size
     yield at_most("reading a full-width scene by window", ours, "by block:", blocks, 3)
-    yield at_most("the bytes that it reads", (bytes_read() - before - size) / 1e6, "the file:", size / 1e6, 1.05, megabytes)
+    yield at_most(
+        "the bytes that it reads",
+        (bytes_read() - before - size) / 1e6,
+        "the file:",
+        size / 1e6,
+        1.05,
+        megabytes,
+    )
 
 
 def product():
@@ -100,7 +121,9 @@ def product():
     model, calibration = CACHE / "product.safetensors", CACHE / "product.cal"
 
     def band_of(repeats, side):
-        return lambda band: np.tile(counts[{"B02": 0, "B04": 1}.get(band, 2)], (repeats, repeats))[:side, :side]
+        return lambda band: np.tile(counts[{"B02": 0, "B04": 1}.get(band, 2)], (repeats, repeats))[
+            :side, :side
+        ]
 
     if not calibration.exists():
         clouds = np.full((PRODUCT_SIDE, PRODUCT_SIDE), 4, np.uint8)

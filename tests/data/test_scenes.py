@@ -100,7 +100,9 @@ def test_each_block_of_a_wide_scene_is_decoded_once(tmp_path, monkeypatch):
 
     monkeypatch.setattr(rasters, "CACHE_BYTES", 1 << 20)
     values = np.random.default_rng(0).integers(100, 200, (2, 512, 4096), dtype=np.uint16)
-    path = tagged(tmp_path / "wide.tif", values, tiled=True, blockxsize=256, blockysize=256, compress="deflate")
+    path = tagged(
+        tmp_path / "wide.tif", values, tiled=True, blockxsize=256, blockysize=256, compress="deflate"
+    )
     cs.infer(MODEL, cs.Scene(path, 512))
     before = bytes_read()
     cs.infer(MODEL, cs.Scene(path, 48))

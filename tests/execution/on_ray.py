@@ -71,6 +71,19 @@ def two_nodes():
     assert all(np.array_equal(ours, theirs) for ours, theirs in zip(local, spread, strict=True))
 
 
+def pixel_map():
+    counts, truth = landscapes.landscape()
+    landscapes.write_scene("fields.tif", counts)
+    model = cs.Model(landscapes.nearest_spectrum(), classes=landscapes.NAMES, bands=landscapes.BANDS)
+    threat = cs.Threat(kind="offset", bands=["red"], radius=100)
+    points = landscapes.write_points("points.gpkg", truth, 30)
+    job = {"labels": points, "window": 128, "threat": threat, "sigma": 200, "draws": 8, "by": None, "seed": 1}
+    certificate = cs.workflows.certify("fields.tif", model=model, **job).calibration
+    cs.workflows.predict(certificate, "fields.tif", model=model, seed=2, output="local.tif")
+    cs.workflows.predict(certificate, "fields.tif", model=model, seed=2, output="ray.tif", engine="ray")
+    np.testing.assert_equal(landscapes.read_map("ray.tif"), landscapes.read_map("local.tif"))
+
+
 def command_line():
     infer = ["infer", "tiles", "--model", f"py:{small_models.__file__}:tile_model"]
     assert main([*infer, "-o", "local.out"]) == main([*infer, "--engine", "ray", "-o", "ray.out"]) == 3
@@ -83,4 +96,4 @@ if __name__ == "__main__":
     write_folder(Path("tiles"), images, labels)
     Path("tiles/Sand/broken.png").write_text("broken")
     write_raster(Path("scene.tif"), np.concatenate(images, axis=1))
-    {"two_nodes": two_nodes, "command_line": command_line}[sys.argv[1]]()
+    {"two_nodes": two_nodes, "command_line": command_line, "pixel_map": pixel_map}[sys.argv[1]]()

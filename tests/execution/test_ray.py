@@ -11,7 +11,7 @@ import pytest
 ISOLATED = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
-@pytest.mark.parametrize("check", ["two_nodes", "command_line"])
+@pytest.mark.parametrize("check", ["two_nodes", "command_line", "pixel_map"])
 def test_ray_gives_the_local_result_even_if_a_worker_is_killed(check, tmp_path):
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"], check=False).returncode:
         pytest.skip("this machine cannot make a network namespace")
