@@ -9,6 +9,10 @@ from speed_rows import HEADER
 
 PARTS = {
     "arrays": "speed_arrays",
+    "few_classes": "speed_arrays",
+    "requests": "speed_requests",
+    "image_requests": "speed_requests",
+    "monitor": "speed_requests",
     "startup": "speed_arrays",
     "growth": "speed_arrays",
     "images": "speed_images",

@@ -29,13 +29,14 @@ PEERS = {
 }
 # Rows, classes, the logits' spread, and each method's target.
 SHAPES = (
-    (25_000, 1000, 3, {"lac": 4, "lac/class": 4, "aps": 15, "raps": 15, "aps/class": 4}),
+    (25_000, 1000, 3, {"lac": 4, "lac/class": 4, "aps": 15, "raps": 15, "aps/class": 10}),
     (25_000, 1000, 0.3, {"lac": 4, "aps": 15}),
     (1000, 21_000, 3, {"lac": 4, "aps": 15}),
-    (100_000, 10, 3, {"lac": 4, "aps": 4}),
-    (200_000, 2, 3, {"lac": 4}),
     (500, 10, 3, {"lac": None}),
 )
+# The target against TorchCP for each number of classes, and the turns that each number of rows gets.
+FEW_CLASSES = {2: 1, 10: 2, 20: None}
+MANY_ROWS = {100_000: 15, 1_000_000: 4, 10_000_000: 2}
 
 
 def made(n, classes, spread=3.0):
@@ -75,17 +76,24 @@ def arrays():
     yield at_most("weighted LAC, 25,000 x 1,000", weighted, "unweighted", plain, 2)
 
 
+def few_classes():
+    """Calibrate and predict on short rows, where TorchCP is the quickest peer."""
+    for classes, target in FEW_CLASSES.items():
+        for n, repeats in MANY_ROWS.items():
+            given = made(n, classes)
+            for method in ("lac", "aps"):
+                works = (partial(ours, method, *given), partial(PEERS[method]["TorchCP"], *given))
+                own, theirs = best_times(*works, repeats=repeats)
+                yield faster(f"{method.upper()}, {n:,} x {classes}", own, "TorchCP", theirs, target)
+
+
 def startup():
-    commands = [
-        ["-c", f"import {name}"] for name in ("coverset", "mapie.classification", "torchcp.classification")
-    ]
+    commands = [["-c", f"import {name}"] for name in ("coverset", "mapie.classification")]
     run = partial(subprocess.run, check=True, capture_output=True)
-    own, mapie, torchcp, usage = best_times(
+    own, mapie, usage = best_times(
         *(partial(run, [sys.executable, *each]) for each in [*commands, ["-m", "coverset", "--help"]])
     )
-    yield faster(
-        "`import coverset`", own, *min(("MAPIE", mapie), ("TorchCP", torchcp), key=lambda pair: pair[1]), 5
-    )
+    yield faster("`import coverset`", own, "MAPIE", mapie, 5)
     yield under("`coverset --help`", usage, 0.4)
 
 

@@ -37,6 +37,8 @@ def folded(name: str) -> str:
 
 def whole_number(name: str) -> int | None:
     """The number that a name such as "3", "03" or "3.0" spells, or numpy.savetxt's "3.000e+00"."""
+    if name[:1].isalpha():  # a wide table has thousands of names, and most begin so
+        return None
     if _EXPONENT_FORM.fullmatch(name):
         return int(float(name)) if float(name).is_integer() else None
     number = _WHOLE_NUMBER.fullmatch(name.strip()) if len(name) < 20 else None
@@ -65,6 +67,8 @@ def split_mark(header: str) -> Marked:
 
 def unmarked(headers: Sequence[str]) -> list[str]:
     """The headers without their mark, if all have the same one."""
+    if not headers or not split_mark(headers[0]).mark:
+        return list(headers)
     marked = [split_mark(header) for header in headers]
     return [each.name for each in marked] if len({each.mark for each in marked}) == 1 else list(headers)
 

@@ -23,7 +23,9 @@ def frame_table(frame: Any) -> Table:
     else:
         arrays = [_cells(frame[name]) for name in names]
     columns = [ArrayColumn(_header(name), cells) for name, cells in zip(names, arrays, strict=True)]
-    numerals = [name for name in names if whole_number(_header(name)) is not None]
+    numerals = [
+        name for name, column in zip(names, columns, strict=True) if whole_number(column.header) is not None
+    ]
     numbered = bool(numerals) and not any(isinstance(name, str) for name in numerals)
     return Table([*_index_columns(frame), *columns], numbered=numbered, block=block)
 

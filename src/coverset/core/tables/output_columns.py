@@ -81,9 +81,10 @@ def marked_families(numeric: Sequence[Column]) -> dict[str, list[Column]]:
     """The columns that share a mark such as p_, by that mark."""
     families = defaultdict(list)
     for column in numeric:
-        if not roles.is_never_output(column):
-            families[split_mark(column.header).mark].append(column)
-    return {mark: family for mark, family in families.items() if mark and len(family) > 1}
+        mark = split_mark(column.header).mark
+        if mark and not roles.is_never_output(column):
+            families[mark].append(column)
+    return {mark: family for mark, family in families.items() if len(family) > 1}
 
 
 def class_names(columns: Sequence[Column], labels: LabelValues, expected: Classes | None) -> list[str]:
