@@ -55,6 +55,7 @@ class Reader:
         self._skipped: dict[int, str] = {}
         self._first: Loaded | None = None
         self._started = False
+        self._checked = 0
 
     def _what_is_wanted(self, enough: int | None) -> Wanted:
         if self._given_bands:
@@ -162,10 +163,14 @@ class Reader:
                 self._check_so_far()
 
     def _check_so_far(self) -> None:
+        count = self._survey.count
+        if count == self._checked:
+            return
         check_all_fit(self._steps, self._survey)
         if self._expected and (record := self.image_record):
             # The values are left to the caller, since a certificate allows for a fault in them.
             self._expected.check_like(replace(record, value_range=None))
+        self._checked = count
 
     def finish(self, nodata: np.ndarray) -> None:
         """Check the job as a whole, and tell the caller of every image that was skipped or filled in.

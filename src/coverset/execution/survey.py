@@ -61,10 +61,11 @@ class Survey:
         self._ids = ids
         self._rows = np.zeros(len(ids), dtype=_ROW)  # a height of 0 marks an image that was not seen
         self._examples: dict[Storage, int] = {}
+        self._last_record: tuple[int, ImageRecord | None] = (0, None)
 
     def add(self, index: int, facts: Facts, storage: Storage) -> None:
+        self._add_storage(storage, index)  # first, so that `count` never runs ahead of it
         self._rows[index] = (*facts, storage.depth == "floats" or storage.tags == "applied")
-        self._add_storage(storage, index)
 
     def _add_storage(self, storage: Storage, index: int) -> None:
         if storage in self._examples:
@@ -79,15 +80,20 @@ class Survey:
         return {"rows": self._rows[list(chunk)].tolist(), "examples": examples}
 
     def restore(self, chunk: Sequence[int], notes: dict[str, Any]) -> None:
-        self._rows[list(chunk)] = list(map(tuple, notes["rows"]))
         for fields, index in notes["examples"]:
             self._add_storage(
                 Storage._make(tuple(each) if isinstance(each, list) else each for each in fields), index
             )
+        self._rows[list(chunk)] = list(map(tuple, notes["rows"]))
 
     @property
     def _seen(self) -> np.ndarray:
         return self._rows[self._rows["height"] > 0]
+
+    @property
+    def count(self) -> int:
+        """How many images it has seen. What it knows changes only with that."""
+        return int(np.count_nonzero(self._rows["height"]))
 
     @property
     def value_range(self) -> tuple[float, float] | None:
@@ -105,9 +111,11 @@ class Survey:
 
     @property
     def record(self) -> ImageRecord | None:
-        seen = self._seen
-        if not len(seen):
-            return None
+        if self._last_record[0] != (count := self.count):
+            self._last_record = (count, self._record_of(self._seen))
+        return self._last_record[1]
+
+    def _record_of(self, seen: np.ndarray) -> ImageRecord:
         sizes = self._sizes(seen)
         size = max(sizes, key=sizes.__getitem__)
         resolutions = seen["resolution"][seen["resolution"] > 0].astype(np.float64)

@@ -24,7 +24,8 @@ from coverset.shift.signals import SharedSignals, scalar_signals, shared_signals
 # A random sample of this many from each side keeps the test valid, and its memory flat.
 MOST_TESTED = 20_000
 _ASSIGNMENTS = 300
-_ASSIGNMENTS_AT_ONCE = 20
+# Each product wakes BLAS's threads, which is slow on a busy machine, so they are few and large.
+_MEMBERS_AT_ONCE = 1 << 20
 _BLOCKS_A_SIDE = 500
 _TINY = 1e-6
 _ROWS_AT_ONCE = 4096
@@ -198,7 +199,7 @@ def _sums(features: np.ndarray, assignments: _Assignments) -> np.ndarray:
     of_blocks = features[assignments.blocks].sum(axis=1)
     centred = of_blocks - of_blocks.mean(axis=0)
     parts = []
-    for part in np.array_split(assignments.chosen, _ASSIGNMENTS // _ASSIGNMENTS_AT_ONCE):
+    for part in np.array_split(assignments.chosen, 1 + _ASSIGNMENTS * len(centred) // _MEMBERS_AT_ONCE):
         members = np.zeros((len(part), len(centred)), dtype=np.float32)
         members[np.arange(len(part))[:, None], part] = 1
         parts.append(members @ centred)
