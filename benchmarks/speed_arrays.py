@@ -34,9 +34,14 @@ SHAPES = (
     (1000, 21_000, 3, {"lac": 4, "aps": 15}),
     (500, 10, 3, {"lac": None}),
 )
-# The target against TorchCP for each number of classes, and the turns that each number of rows gets.
+# The target against TorchCP for each number of classes.
 FEW_CLASSES = {2: 1, 10: 2, 20: None}
-MANY_ROWS = {100_000: 15, 1_000_000: 4, 10_000_000: 2}
+# The turns that each method gets at each number of rows. The peers need many seconds for a large APS.
+MANY_ROWS = {
+    100_000: {"lac": 20, "aps": 10},
+    1_000_000: {"lac": 8, "aps": 3},
+    10_000_000: {"lac": 3, "aps": 1},
+}
 
 
 def made(n, classes, spread=3.0):
@@ -60,7 +65,7 @@ def arrays():
             # crepes needs minutes for the larger shapes.
             rivals = PEERS[method] | ({"crepes": peers.crepes_lac} if small else {})
             works = [partial(work, *given) for work in (partial(ours, method), *rivals.values())]
-            own, *theirs = best_times(*works, repeats=50 if small else 4)
+            own, *theirs = best_times(*works, repeats=50 if small else 2 if "aps" in method else 6)
             title = method.upper().replace("/CLASS", " by class")
             work = f"{title}, {n:,} x {classes:,}{', flat' * (spread < 1)}"
             yield faster(work, own, list(rivals)[np.argmin(theirs)], min(theirs), target)
@@ -79,9 +84,9 @@ def arrays():
 def few_classes():
     """Calibrate and predict on short rows, where TorchCP is the quickest peer."""
     for classes, target in FEW_CLASSES.items():
-        for n, repeats in MANY_ROWS.items():
+        for n, turns in MANY_ROWS.items():
             given = made(n, classes)
-            for method in ("lac", "aps"):
+            for method, repeats in turns.items():
                 works = (partial(ours, method, *given), partial(PEERS[method]["TorchCP"], *given))
                 own, theirs = best_times(*works, repeats=repeats)
                 yield faster(f"{method.upper()}, {n:,} x {classes}", own, "TorchCP", theirs, target)
