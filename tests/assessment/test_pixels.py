@@ -78,7 +78,7 @@ def test_a_map_is_sampled_labelled_and_assessed(cli, mapped):
     )
     with pytest.warns(cs.CoversetWarning, match="Left out 1 of 400 points that lie off"):
         cs.assess("map.tif", sheet[["x", "y", "label"]].assign(x=[0, *sheet.x[1:]]))
-    with pytest.raises(cs.CoversetError, match="cannot be converted|must be degrees|should hold numbers"):
+    with pytest.warns(cs.CoversetWarning, match="Left out 1 of 400 points"):
         cs.assess("map.tif", sheet[["lon", "lat", "label"]].assign(lon=[np.nan, *sheet.lon[1:]]))
     assert "hectares" in cli("assess", "map.tif", "--labels", "points.csv").out
 

@@ -194,3 +194,43 @@ def test_a_scene_may_be_a_url_or_in_an_archive(tmp_path):
         finally:
             server.shutdown()
     np.testing.assert_array_equal(found, values)
+
+
+@pytest.mark.parametrize(
+    ("clear", "cloud", "nodata"), [(0, 255, 255), (255, 1, 255), (0, 1, 0), (0, 1, None)]
+)
+def test_a_masks_nodata_is_clear_only_where_it_has_no_zeros(tmp_path, clear, cloud, nodata):
+    scene = write_scene(tmp_path / "scene.tif", np.ones((3, 12, 12), np.uint16))
+    clouds = np.full((1, 12, 12), clear, np.uint8)
+    clouds[0, :3] = cloud
+    mask = write_scene(tmp_path / "clouds.tif", clouds, None, nodata=nodata)
+    np.testing.assert_array_equal(np.isnan(whole(scene, mask=mask)[0][0]), clouds[0] == cloud)
+
+
+def test_a_finer_mask_hides_a_pixel_of_which_it_hides_any_part(tmp_path):
+    scene = write_scene(tmp_path / "scene.tif", np.ones((3, 12, 12), np.uint16))
+    clouds = np.zeros((1, 36, 36), np.uint8)
+    clouds[0, 3, 6] = 1
+    mask = write_scene(tmp_path / "clouds.tif", clouds, None, TRANSFORM @ rasterio.Affine.scale(1 / 3))
+    assert np.argwhere(np.isnan(whole(scene, mask=mask)[0][0])).tolist() == [[1, 2]]
+
+
+def test_colours_and_sentinels_numbers_name_the_same_bands(tmp_path):
+    numbered = write_bands(tmp_path / "numbered", ["B02", "B04", "B11"])
+    worded = write_bands(tmp_path / "worded", ["blue", "red", "swir16"])
+    assert whole(numbered, bands=["swir1", "blue"])[0][:, 0, 0].tolist() == [3, 1]
+    assert whole(worded, bands=["B11", "B02"])[0][:, 0, 0].tolist() == [3, 1]
+    with pytest.raises(cs.CoversetError, match="lacks the band red"):
+        Imagery(write_bands(tmp_path / "landsat", ["B3", "B4"]), bands=["red"])
+
+
+def test_an_array_is_read_north_up_and_by_its_pixels_centres(tmp_path):
+    import rioxarray
+
+    values = np.random.default_rng(0).integers(1, 999, (3, 12, 12)).astype(np.uint16)
+    with rioxarray.open_rasterio(write_scene(tmp_path / "scene.tif", values)) as opened:
+        array = opened.load()
+    by_corners = array.assign_coords(x=array.x - 5, y=array.y + 5).assign_attrs(transform=TRANSFORM)
+    for scene in (array.sortby("y"), by_corners, array.assign_attrs(transform=TRANSFORM)):
+        assert Imagery(scene).grid.transform == TRANSFORM
+        np.testing.assert_array_equal(whole(scene)[0], values)

@@ -5,6 +5,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas
 import pytest
 import rasterio
 import rioxarray
@@ -28,6 +29,7 @@ from products import write_safe
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import coverset as cs
+from coverset.core.classes import Classes
 from coverset.execution.pixelwise import PixelPass
 
 pytestmark = pytest.mark.filterwarnings("ignore::coverset.CoversetWarning")
@@ -298,7 +300,7 @@ def test_labels_off_the_data_are_counted_and_named():
     [
         ([shapely.Point(-900, 5), shapely.Point(5, 900)], "No label of bad.gpkg lies in scene.tif"),
         ([shapely.Point(5, 5), shapely.LineString([(1, 1), (9, 9)])], "Feature 2 is a line"),
-        ([shapely.Point(5, 5)] * 2, "same place, labelled crop and forest"),
+        ([shapely.Point(5, 5)] * 2, "the same place, labelled crop and forest"),
     ],
 )
 def test_bad_labels_are_refused(shapes, fault):
@@ -366,3 +368,62 @@ def test_the_landsat_products_clouds_get_no_set(cli, data):
     bands = read_map("map.tif")
     assert (bands["set size"][hidden] == 255).all() and not bands["valid share"][hidden].any()
     assert (bands["set size"][~hidden] != 255).mean() > 0.999
+
+
+def test_a_name_goes_before_its_code_and_a_blank_place_is_left_out():
+    model = pixel_model()
+    model.classes = Classes(NAMES, [["1"], ["2"], ["3"]])
+    rows = [(*TRANSFORM @ (10 * place + 5, 5), NAMES[TRUTH[5, 10 * place]]) for place in range(20)]
+    codes = {"crop": 3, "forest": 1, "water": 2}
+    lines = [f"{x},{y},{name.upper() if x % 20 > 9 else name},{codes[name]}\n" for x, y, name in rows]
+    Path("table.csv").write_text("x,y,label,code\n" + "".join(lines) + ",,water,2\n")
+    for column in ("label", "code"):
+        assert (
+            calibrated(model, labels="table.csv", label_column=column).labels.tolist()
+            == TRUTH[5, :200:10].tolist()
+        )
+
+
+def test_assess_takes_no_code_for_a_position_and_no_points_from_the_training_fields():
+    write_features(
+        "fields.gpkg", [shapely.box(x, 0, x + 10, 10) for x in range(0, 200, 10)], TRUTH[0, :200:10]
+    )
+    model = cs.train("scene.tif", labels="fields.gpkg", epochs=1)
+    cs.workflows.predict(calibrated(model), "scene.tif", model=model, output="map.tif")
+    assert cs.assess("map.tif", "points.gpkg").labels == 1000
+    write_points("within.gpkg", TRUTH[:9, :200], 100)
+    with pytest.raises(cs.CoversetError, match="trained on all these labels"):
+        cs.assess("map.tif", "within.gpkg")
+    x, y = TRANSFORM @ (150, 150)
+    Path("codes.csv").write_text(f"x,y,label\n{x},{y},1\n{x + 50},{y},2\n")
+    with pytest.raises(cs.CoversetError, match="match no class"):
+        cs.assess("map.tif", "codes.csv")
+
+
+def test_a_sample_whose_hard_points_were_skipped_promises_nothing():
+    model = pixel_model()
+    cs.workflows.predict(calibrated(model), "scene.tif", model=model, output="map.tif")
+    cs.workflows.sample("map.tif", output="sheet.csv", count=120, seed=0)
+    sheet = pandas.read_csv("sheet.csv")
+    sheet["label"] = [NAMES[TRUTH[tuple(map(int, name.split("_")))]] for name in sheet["id"]]
+    sheet.to_csv("whole.csv", index=False)
+    sheet[sheet.label != "crop"].to_csv("deleted.csv", index=False)
+    sheet.replace("crop", "").to_csv("blank.csv", index=False)
+    kinds = [calibrated(model, labels=f"{name}.csv").guarantee.kind for name in ("whole", "deleted", "blank")]
+    assert kinds == ["exact", "estimated", "estimated"]
+    certified = cs.workflows.certify("scene.tif", labels="deleted.csv", model=model, threat=RED, sigma=300)
+    assert certified.calibration.guarantee.kind == "estimated"
+
+
+def test_copies_of_a_polygon_count_once():
+    boxes = [shapely.box(x + 1 + shift, 1, x + 9, 9) for x in range(0, 120, 10) for shift in (0, 0.01, 0.02)]
+    write_features("copies.gpkg", boxes, TRUTH[0, :120:10].repeat(3))
+    assert calibrated(pixel_model(), labels="copies.gpkg").image_count == 12
+
+
+def test_training_ground_is_known_without_a_coordinate_system():
+    write_scene("unplaced.tif", COUNTS, crs=None)
+    places = [(*TRANSFORM @ (x + 0.5, 5.5), NAMES[TRUTH[5, x]]) for x in range(0, 300, 10)]
+    Path("table.csv").write_text("x,y,label\n" + "".join("{},{},{}\n".format(*each) for each in places))
+    with pytest.raises(cs.CoversetError, match="trained on the ground of all"):
+        calibrated(cs.train("unplaced.tif", labels="table.csv", epochs=1), labels="table.csv")

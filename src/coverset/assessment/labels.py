@@ -18,6 +18,7 @@ from coverset.core.tables.columns import Table
 from coverset.core.tables.frames import frame_table
 from coverset.data import vectors
 from coverset.data.draws import Drawn, read_draws, why_not_random
+from coverset.data.label_names import LabelNames
 from coverset.data.tables import ids_of
 from coverset.data.vectors import Places
 
@@ -86,6 +87,7 @@ def _of_table(population: Population, table: Table, places: Places | None, readi
     if isinstance(population, Mapped) and not reading.id_column:
         others = Table([each for each in table.columns if each is not column])
         if places := places or vectors.places_in(others, reading.labels_crs):
+            names = LabelNames.of(table, column).spelt_for(population.classes, names)
             return _at_places(population, places, names, records)
     refuse_unused("unless the labels are places on a map", labels_crs=reading.labels_crs)
     ids = [reading.id_prefix + name for name in ids_of(table, column, reading.id_column)]
@@ -95,7 +97,9 @@ def _of_table(population: Population, table: Table, places: Places | None, readi
 def _at_places(
     population: Mapped, places: Places, names: list[str], records: list[Drawn | None] | None
 ) -> Labelled:
-    numbers, trained_on, polygons = population.find_places(places)
+    from coverset.data.field_labels import repeats
+
+    numbers, shapes, trained_on, polygons = population.find_places(places, drawn=bool(records))
     what = "polygon" if polygons else "point"
     rows = [f"data row {row + 1}" for row in range(len(names))]
     if (numbers < 0).all():
@@ -110,10 +114,11 @@ def _at_places(
     for reason, left_out in reasons.items():
         if named := [rows[row] for row in np.flatnonzero(left_out)]:
             warn(f"Left out {len(named)} of {len(rows)} {what}s that {reason}: {listing(named)}.")
-    numbers = np.where(trained_on, -1, numbers)
-    # Two random points may fall in one pixel, and differ. Only the same place is the same label.
-    same = [None if shape is None else shape.wkb for shape in places.shapes]
-    return _once_each(numbers, names, rows, records, same)._replace(of_polygons=polygons)
+    used = np.flatnonzero((numbers >= 0) & ~trained_on & np.array(names, dtype=bool))
+    kept = used[~repeats(shapes[used], [names[row] for row in used], used)]
+    if not population.open_ended and population.classes.named:
+        population.classes.encode([names[row] for row in kept], len(kept))  # a code is never a position
+    return _of_rows(kept.tolist(), numbers, names, records)._replace(of_polygons=polygons)
 
 
 def _found(population: Population, ids: list[str]) -> np.ndarray:
@@ -127,24 +132,30 @@ def _found(population: Population, ids: list[str]) -> np.ndarray:
 
 
 def _once_each(
-    numbers: np.ndarray,
-    names: list[str],
-    ids: Sequence[str],
-    records: list[Drawn | None] | None,
-    keys: Sequence[object] | None = None,
+    numbers: np.ndarray, names: list[str], ids: Sequence[str], records: list[Drawn | None] | None
 ) -> Labelled:
-    """The rows that have a pixel or an image, and a label. One that comes again must have the same label."""
-    first_of: dict[object, int] = {}
-    kept = [row for row, name in enumerate(names) if name and numbers[row] >= 0]
-    for row in kept:
-        first = first_of.setdefault(keys[row] if keys else numbers[row], row)
+    """The rows that have a label. An image that comes again must have the same."""
+    first_of: dict[int, int] = {}
+    for row in (row for row, name in enumerate(names) if name):
+        first = first_of.setdefault(numbers[row], row)
         if folded(names[first]) != folded(names[row]):
             raise CoversetError(f"{ids[row]} is labelled both {names[first]} and {names[row]}. Keep one.")
-    rows = list(first_of.values())
+    return _of_rows(list(first_of.values()), numbers, names, records)
+
+
+def _of_rows(
+    rows: list[int], numbers: np.ndarray, names: list[str], records: list[Drawn | None] | None
+) -> Labelled:
     blank = sum(not name for name in names)
     fault = f"{blank} of the {len(names)} labels are blank, and may be the hard ones" if blank else None
     if records:
-        fault = why_not_random([records[row] for row in kept])
+        fault = why_not_random(
+            [
+                record
+                for record, name, number in zip(records, names, numbers, strict=True)
+                if name and number >= 0
+            ]
+        )
     return Labelled(
         numbers[rows], [names[row] for row in rows], records and [records[row] for row in rows], fault
     )

@@ -10,6 +10,7 @@ import numpy as np
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 from scipy.ndimage import uniform_filter
+from scipy.special import bdtrc
 
 from coverset.assessment.population import Described, Found, Mapped, Totals
 from coverset.core.classes import Classes
@@ -32,6 +33,7 @@ _MOST_CODES = 1000
 _POLYGON_PIXELS = 256
 # In pixels. A label this near to a training label is that label.
 _SAME_PLACE = 0.01
+_BEYOND_CHANCE = 0.001
 _SQUARE_METRES = 10_000
 _ID = re.compile(r"(\d{1,9})_(\d{1,9})")
 
@@ -61,6 +63,7 @@ class Pixels(Mapped):
         self._nodata = nodata
         self._codes: np.ndarray | None = None
         self._training_labels = np.empty((0, 2))
+        self._training_fields: str | None = None
         with open_scene(path) as raster, naming(path):
             self.shape = raster.shape
             self._crs = raster.crs
@@ -71,6 +74,7 @@ class Pixels(Mapped):
                 tags = read_tags(raster)
                 self.classes = tags.classes
                 self._training_labels = tags.training_labels
+                self._training_fields = tags.training_fields
             elif raster.count == 1 and kind is None and np.dtype(raster.dtypes[0]).kind in "iu":
                 self._read_codes(raster)
             else:
@@ -178,7 +182,7 @@ class Pixels(Mapped):
         ]
         return self._numbers(*np.array(cells, dtype=np.int64).reshape(-1, 2).T)
 
-    def find_places(self, places: Places) -> Found:
+    def find_places(self, places: Places, drawn: bool) -> Found:
         """For a polygon, a pixel of the class that the map gives most of it."""
         import shapely
 
@@ -193,9 +197,26 @@ class Pixels(Mapped):
         order = self._commonest_last(features, numbers) if polygons else slice(None)
         found = np.full(len(shapes), -1)
         found[features[order]] = numbers[order]
-        trained = shapely.STRtree(shapely.points(self._training_labels))
-        same, _ = trained.query(shapely.centroid(shapes), "dwithin", distance=_SAME_PLACE)
-        return Found(found, np.isin(np.arange(len(shapes)), same), polygons)
+        return Found(found, shapes, self._trained_on(shapely.centroid(shapes), drawn), polygons)
+
+    def _trained_on(self, centres: np.ndarray, drawn: bool) -> np.ndarray:
+        """The training labels themselves; and those in training fields, if chance cannot have put so many there.
+
+        A random sample has some there, and needs them to be of the whole map.
+        """
+        import shapely
+
+        trained_on = np.zeros(len(centres), dtype=bool)
+        labels = shapely.STRtree(shapely.points(self._training_labels))
+        trained_on[labels.query(centres, "dwithin", distance=_SAME_PLACE)[0]] = True
+        if drawn or self._training_fields is None:
+            return trained_on
+        fields = shapely.get_parts(shapely.from_wkb(self._training_fields))
+        within = np.unique(shapely.STRtree(fields).query(centres, "intersects")[0])
+        share = min(1, shapely.area(fields).sum() / self.totals.count)
+        if bdtrc(len(within) - 1, len(centres), share) < _BEYOND_CHANCE:
+            trained_on[within] = True
+        return trained_on
 
     def _commonest_last(self, features: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         top = np.empty(len(numbers), dtype=np.int64)

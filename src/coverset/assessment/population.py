@@ -89,9 +89,10 @@ class Population(ABC):
 
 
 class Found(NamedTuple):
-    """The number of each feature's pixel, or -1; whether the model was trained on it; and if any is a polygon."""
+    """The number of each feature's pixel, or -1; its shape; whether it was trained on; and if any is a polygon."""
 
     numbers: np.ndarray
+    shapes: np.ndarray
     trained_on: np.ndarray
     polygons: bool
 
@@ -100,8 +101,8 @@ class Mapped(Population):
     """Pixels, which can also be found by their place."""
 
     @abstractmethod
-    def find_places(self, places: Places) -> Found:
-        """The pixel that stands for each point or polygon."""
+    def find_places(self, places: Places, drawn: bool) -> Found:
+        """The pixel that stands for each point or polygon. `drawn` says that `sample` drew them."""
 
 
 class Listed(Population):

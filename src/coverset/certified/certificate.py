@@ -18,7 +18,7 @@ from coverset.core.given import BandNames, Images
 from coverset.core.guarantee import Guarantee
 from coverset.core.image_record import ImageRecord
 from coverset.core.outputs import Outputs
-from coverset.core.provenance import ModelRecord
+from coverset.core.provenance import Assumption, ModelRecord
 from coverset.core.sets import PredictionSets
 from coverset.core.signals import Signals
 from coverset.core.threshold import check_alpha
@@ -147,12 +147,14 @@ class Certificate:
             "fault, new images are drawn in the same way as the calibration images, and that the fault does not "
             f"depend on the test noise. {self.threat.formula.caveat}"
         ).strip()
-        if self.plain.assumption:
-            assumes += f" {self.plain.assumption.text}"
+        extra = self.plain.assumption or Assumption("")
+        assumes = f"{assumes} {extra.text}".strip()
         guarantee = replace(self.plain.guarantee, kind="certified", assumes=assumes)
         estimated = "The radius was estimated from images." if self.threat.estimated else None
         reasons = [reason for reason in (self.rule.formula.unproved, estimated, self.unproved) if reason]
-        return guarantee.as_estimate(" ".join([*reasons, assumes])) if reasons else guarantee
+        return (
+            guarantee.as_estimate(" ".join([*reasons, assumes])) if reasons or extra.estimated else guarantee
+        )
 
     @property
     def shortfall(self) -> str | None:

@@ -268,7 +268,7 @@ def _own_labels(outputs: Outputs, labels: ArrayLike | None) -> np.ndarray:
 
 def _of_polygons(calibration: Calibration, pixels: _Labelled) -> Calibration:
     """A calibration on one pixel of each polygon, with the scores of the others."""
-    said = by_polygon(calibration.image_count)
+    said = by_polygon()
     calibration = replace(calibration, assumption=said.with_other(calibration.assumption))
     if calibration.delta or calibration.weights is not None:  # those are proved for one pixel of each
         return calibration

@@ -12,11 +12,11 @@ from coverset.core.provenance import Assumption
 POOLED_PIXELS = 32
 
 
-def by_polygon(count: int) -> Assumption:
-    """What a guarantee must add for labels from this many polygons."""
+def by_polygon() -> Assumption:
+    """What a guarantee must add for labels from polygons."""
     return Assumption(
-        f"Here the unit is the polygon: the rate is for a random pixel of a new polygon that is drawn as these "
-        f"{count} were. Nothing is proved of other pixels, such as the mixed ones between fields."
+        "Here the unit is the polygon: the rate is for a random pixel of a new polygon that is drawn as the "
+        "labelled ones were. Nothing is proved of other pixels, such as the mixed ones between fields."
     )
 
 

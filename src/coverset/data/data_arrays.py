@@ -6,6 +6,8 @@ import weakref
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from coverset.core.errors import CoversetError, listing
 
 if TYPE_CHECKING:
@@ -59,7 +61,22 @@ def _as_image(array: Any) -> Any:
         raise CoversetError(
             f"The array has the dimensions {listing(array.dims)}. A scene has bands, y and x."
         )
-    return array.transpose(..., down, across).rename({down: "y", across: "x"})
+    image = _at_centres(array.transpose(..., down, across).rename({down: "y", across: "x"}))
+    # A model that sees a window has learnt it with north up.
+    return image.isel(y=slice(None, None, -1 if image.y[0] < image.y[-1] and "y" in image.coords else 1))
+
+
+def _at_centres(image: Any) -> Any:
+    """stackstac's coordinates are of each pixel's corner. Its `transform` shows that, since they lie on that grid."""
+    transform = image.attrs.get("transform")
+    if transform is None or not {"x", "y"} <= set(image.coords):
+        return image
+    width, _, left, _, height, top = tuple(transform)[:6]
+    cells = ((float(image.x[0]) - left) / width, (float(image.y[0]) - top) / height)
+    resampled = not np.allclose(np.diff(image.x[:2]), width)
+    if resampled or any(abs(cell - round(cell)) > 0.01 for cell in cells):
+        return image
+    return image.assign_coords(x=image.x + width / 2, y=image.y + height / 2)
 
 
 def _band_names(array: Any) -> list[str]:

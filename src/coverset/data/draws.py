@@ -5,7 +5,8 @@ import json
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
-from coverset.core.errors import CoversetError
+from coverset.core.errors import CoversetError, warn
+from coverset.core.provenance import Assumption
 from coverset.core.tables import roles
 from coverset.core.tables.columns import Table
 
@@ -72,3 +73,9 @@ def why_not_random(rows: Sequence[Drawn | None]) -> str | None:
     if missing > 0:
         return f"{missing} of the {wanted} images that were drawn have no label, and may be the hard ones"
     return None
+
+
+def not_random(fault: str) -> Assumption:
+    """What a calibration on a sample with this fault must say. The caller is warned."""
+    warn(f"The sets are estimated, not exact, since {fault}.")
+    return Assumption(f"Nothing is proved, since {fault}.", estimated=True)

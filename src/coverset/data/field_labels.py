@@ -1,6 +1,7 @@
 """Labelled points and polygons, and the pixels of a scene that they stand for."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,15 +10,17 @@ import shapely
 from rasterio import Affine
 from rasterio.features import geometry_mask
 
-from coverset.core.class_names import folded, whole_number
+from coverset.core.class_names import folded
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, listing, naming, warn
 from coverset.core.paths import PathLike, existing_file
+from coverset.core.provenance import Assumption
 from coverset.core.tables import roles
 from coverset.core.tables.cells import unescaped
 from coverset.core.tables.columns import Column, Table
-from coverset.data.draws import read_draws
+from coverset.data.draws import not_random, read_draws, why_not_random
 from coverset.data.grids import Grid
+from coverset.data.label_names import LabelNames
 from coverset.data.vectors import places_in, read_placed
 
 
@@ -44,15 +47,16 @@ class FieldLabels:
     Attributes:
         shapes: in columns and rows of a scene. One without a label, or that repeats another, is None.
         names: each one's label, as text.
-        others: what a second column calls each label: the code for a name, or the name for a code.
         stratified: they were drawn by `sample`, at a rate for each class of a map.
+        fault: how they are known to differ from the sample that was drawn.
     """
 
     path: str
     shapes: np.ndarray
     names: np.ndarray
-    others: dict[str, str]
+    other_names: LabelNames
     stratified: bool
+    fault: str | None
 
     @property
     def present(self) -> np.ndarray:
@@ -64,34 +68,19 @@ class FieldLabels:
         """Whether some feature is more than a point."""
         return bool((shapely.get_num_coordinates(self.shapes) > 1).any())
 
-    def check_not_stratified(self) -> None:
+    def assumption(self) -> Assumption | None:
+        """What the labels' draw means for a calibration or a test. A stratified one is refused."""
         if self.stratified:
             raise CoversetError(
                 f"The points in {self.path} were drawn at a rate for each class of a map, so they serve assess and "
                 "train only. Draw a simple sample."
             )
+        return not_random(self.fault) if self.fault else None
 
     def indices(self, classes: Classes, features: np.ndarray) -> np.ndarray:
-        """These features' classes. A code is never taken for a position among named classes."""
-        names = self.names[features].tolist()
+        """These features' classes."""
         with naming(self.path):
-            if not classes.named:
-                return classes.encode_texts(self._as_numbers(names))
-            spelt = {
-                name: name if classes.find(name) is not None else self.others.get(name, name)
-                for name in names
-            }
-            return classes.encode([spelt[name] for name in names], len(names))
-
-    def _as_numbers(self, names: list[str]) -> list[str]:
-        return [name if whole_number(name) is not None else self.others.get(name, name) for name in names]
-
-    def with_other_names(self, classes: Classes) -> Classes:
-        """The classes with their codes, or with their names if they are codes, where the labels give all."""
-        pairs = {folded(one): other for pair in self.others.items() for one, other in (pair, pair[::-1])}
-        if classes.aliases or not all(folded(name) in pairs for name in classes):
-            return classes
-        return Classes(classes, [[pairs[folded(name)]] for name in classes], classes.numbered)
+            return self.other_names.indices(classes, self.names[features].tolist())
 
     def warn_left_out(self, before: np.ndarray, after: np.ndarray, reason: str) -> None:
         """Count and name the features that are among `before` and not among `after`."""
@@ -120,12 +109,15 @@ def read_field_labels(
         if not len(places.shapes):
             raise CoversetError("It holds no labels.")
         column = label_column_of(table, label_column)
+        records = read_draws(table) or []
+        labelled = [record for record, text in zip(records, column.texts(), strict=False) if text]
         labels = FieldLabels(
             path=str(path),
             shapes=checked_shapes(grid.in_pixels(places)),
             names=np.array([unescaped(text) for text in column.texts()], dtype=object),
-            others=_other_names(table, column),
-            stratified=any(row and row.stratum is not None for row in read_draws(table) or ()),
+            other_names=LabelNames.of(table, column),
+            stratified=any(row and row.stratum is not None for row in records),
+            fault=why_not_random(labelled) if labelled else None,
         )
         return _usable(labels)
 
@@ -156,34 +148,33 @@ def _usable(labels: FieldLabels) -> FieldLabels:
     filled = np.flatnonzero((labels.names != "") & (shapely.get_num_coordinates(labels.shapes) > 0))
     if not filled.size:
         raise CoversetError("No feature has both a label and a place. Fill them in.")
-    first_of: dict[bytes, int] = {}
-    for feature, shape in zip(filled.tolist(), shapely.to_wkb(labels.shapes[filled]), strict=True):
-        first = first_of.setdefault(shape, feature)
-        if folded(labels.names[first]) != folded(labels.names[feature]):
-            raise CoversetError(
-                f"Features {first + 1} and {feature + 1} are the same place, labelled {labels.names[first]} and "
-                f"{labels.names[feature]}. Keep one."
-            )
-    kept = np.array(list(first_of.values()))
+    kept = filled[~repeats(labels.shapes[filled], labels.names[filled], filled)]
     labels.warn_left_out(everyone, filled, "are blank or have no place")
-    labels.warn_left_out(filled, kept, "repeat an earlier one")
+    labels.warn_left_out(filled, kept, "repeat or mostly overlap an earlier one")
     shapes = labels.shapes.copy()
     shapes[np.setdiff1d(everyone, kept)] = None
     return replace(labels, shapes=shapes)
 
 
-def _other_names(table: Table, labels: Column) -> dict[str, str]:
-    """From the one column that pairs each label with a code, or each code with a name."""
-    found = []
-    for column in table.columns:
-        pairs = {pair for pair in zip(labels.texts(), column.texts(), strict=True) if pair[0]}
-        names, others = {name for name, _ in pairs}, {other for _, other in pairs}
-        codes = names if labels.is_numeric else others
-        # With a feature for each class, its id would pair with the labels too.
-        paired = len(pairs) == len(names) == len(others) < labels.length and "" not in others
-        if paired and column.is_numeric != labels.is_numeric and None not in map(whole_number, codes):
-            found.append(dict(pairs))
-    return found[0] if len(found) == 1 else {}
+def repeats(shapes: np.ndarray, names: Sequence[str] | np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """Which shapes are an earlier one again, or mostly overlap one. `numbers` are those of their features.
+
+    Raises:
+        CoversetError: two such have different labels.
+    """
+    shapes = shapely.make_valid(shapes)
+    later, earlier = shapely.STRtree(shapes).query(shapes, "intersects")
+    later, earlier = later[later > earlier], earlier[later > earlier]
+    smaller = np.minimum(shapely.area(shapes[later]), shapely.area(shapes[earlier]))
+    shared = shapely.area(shapely.intersection(shapes[later], shapes[earlier]))
+    same = (shared > smaller / 2) | shapely.equals(shapes[later], shapes[earlier])
+    for one, other in zip(earlier[same].tolist(), later[same].tolist(), strict=True):
+        if folded(names[one]) != folded(names[other]):
+            raise CoversetError(
+                f"Features {numbers[one] + 1} and {numbers[other] + 1} are mostly the same place, labelled "
+                f"{names[one]} and {names[other]}. Keep one, or cut one out of the other."
+            )
+    return np.isin(np.arange(len(shapes)), later[same])
 
 
 def pixels_of(shapes: np.ndarray, grid: Grid, most: int) -> Pixels:

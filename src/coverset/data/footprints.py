@@ -65,6 +65,17 @@ class TrainedScene:
         points = shapely.get_coordinates(self._in_pixels(self.labels, grid))
         return points[((points >= 0) & (points <= grid.shape[::-1])).all(axis=1)]
 
+    def fields_in(self, grid: "Grid") -> str:
+        """The ground in `grid` that is more than a point's window, in columns and rows, as WKB in hexadecimal."""
+        import shapely
+
+        assert self.record.window is not None
+        shapes = self._in_pixels(self.ground, grid)
+        in_training_pixels = ((self.record.resolution or 1) / (grid.resolution or 1)) ** 2
+        large = shapely.area(shapes) > 1.5 * np.prod(self.record.window) * in_training_pixels
+        inside = shapely.intersects(shapes, shapely.box(0, 0, *grid.shape[::-1]))
+        return shapely.to_wkb(shapely.GeometryCollection(list(shapes[large & inside])), hex=True)
+
     def _in_pixels(self, text: str, grid: "Grid") -> np.ndarray:
         import shapely
 
@@ -72,6 +83,7 @@ class TrainedScene:
 
         shapes = shapely.get_parts(shapely.from_wkb(text))
         try:
-            return grid.in_pixels(Places(shapes, self.crs)) if self.crs or not grid.crs else shapes[:0]
+            # Where either has no coordinate system, equal coordinates may well be the same ground.
+            return grid.in_pixels(Places(shapes, self.crs if grid.crs else None))
         except CoversetError:  # the training ground is so far away that this grid's system does not reach it
             return shapes[:0]

@@ -37,17 +37,17 @@ class Grid:
         height, width = (max(1, math.floor(side / factor + 1e-6)) for side in self.shape)
         return Grid(self.crs, self.transform @ Affine.scale(factor), (height, width))
 
-    def overlaps(self, other: "Grid") -> bool:
-        """Whether it shows some of the same ground. Without coordinate systems, the shapes must be equal."""
-        if not (self.crs and other.crs):
-            return self.shape == other.shape
-        corners = self.transform @ (
-            np.array([0, 1, 1, 0]) * self.shape[1],
-            np.array([0, 0, 1, 1]) * self.shape[0],
-        )
-        columns, rows = ~other.transform @ tuple(transformed(self.crs, other.crs, *corners))
-        return bool(
-            min(columns.max(), rows.max(), other.shape[1] - columns.min(), other.shape[0] - rows.min()) > 0
+    def share_of(self, other: "Grid") -> float:
+        """About how much of `other` this grid covers."""
+        height, width = self.shape
+        x, y = self.transform @ (np.array([0, width, width, 0]), np.array([0, 0, height, height]))
+        if self.crs and other.crs:
+            x, y = transformed(self.crs, other.crs, x, y)
+        columns, rows = ~other.transform @ (x, y)
+        return float(
+            np.ptp(columns.clip(0, other.shape[1]))
+            * np.ptp(rows.clip(0, other.shape[0]))
+            / math.prod(other.shape)
         )
 
     def in_pixels(self, places: Places) -> np.ndarray:

@@ -43,6 +43,7 @@ class LabelledWindows(Windows):
     ) -> None:
         super().__init__(imagery, record, min_valid)
         self.field_labels = labels
+        self._some_trained_on = False
         self.needs_centre = record.per_pixel
         self.assumption = _OF_PIXELS if record.per_pixel else _OF_WINDOWS
         pixels = pixels_of(labels.shapes, imagery.grid, per_polygon)
@@ -99,6 +100,7 @@ class LabelledWindows(Windows):
                 "nothing of other ground. Give other labels, or train with `holdout=0.4` to keep some back."
             )
         windows = self.only(~seen)
+        windows._some_trained_on = True
         windows.assumption = self.assumption and self.assumption.with_other(_AWAY_FROM_TRAINING)
         self.field_labels.warn_left_out(
             self.pixels.features, windows.pixels.features, "the model was trained on or beside"
@@ -109,8 +111,10 @@ class LabelledWindows(Windows):
         """Count the labels that have nothing but these windows, which hold too little data."""
         features = self.pixels.features
         if len(empty) == len(self):
+            trained = "on the model's training ground, or " * self._some_trained_on
             raise CoversetError(
-                f"Every label of {self.field_labels.path} lies where {self.imagery.label} has no data or is masked."
+                f"Every label of {self.field_labels.path} lies {trained}where {self.imagery.label} has no data or is "
+                "masked. Give other labels."
             )
         self.field_labels.warn_left_out(
             features, np.delete(features, empty), "lie on no data or under the mask"

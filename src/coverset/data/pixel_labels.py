@@ -115,7 +115,7 @@ def _at_places(
     from coverset.data.field_labels import pixels_of, read_field_labels
 
     labels = read_field_labels(path, grid, column, layer, crs)
-    labels.check_not_stratified()
+    drawn = labels.assumption()
     pixels = pixels_of(labels.shapes, grid, POOLED_PIXELS)
     found = []
     for window, places, outputs in blocks:
@@ -133,12 +133,13 @@ def _at_places(
         )
     pixels = pixels.some(chosen)
     labels.warn_left_out(labels.present, pixels.features, "lie off the data")
-    classes = labels.with_other_names(outputs.classes)
+    classes = labels.other_names.added_to(outputs.classes)
     return replace(
         outputs,
         logits=values,
         ids=np.array(pixels.ids),
         classes=classes,
+        assumption=drawn,
         labels=labels.indices(classes, pixels.features),
         signals=Signals(polygon=pixels.features if labels.clustered else None),
     )

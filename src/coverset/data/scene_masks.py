@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from rasterio import Affine
+from rasterio.enums import Resampling
 from rasterio.features import geometry_mask
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
@@ -21,6 +22,8 @@ from coverset.data.raster_files import gdal_name, open_scene
 _HIDDEN_SCL = (0, 1, 3, 8, 9, 10)
 # Fill, dilated cloud, cirrus, cloud and cloud shadow.
 _HIDDEN_QA_BITS = 0b11111
+_GLANCE = 2000
+_ELSEWHERE = "The mask lies outside the scene. Give this scene's."
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,14 @@ class RasterMask:
     xml: str
     kind: str
     file: str
+    # The value that stands for clear ground, beside 0.
+    clear: float = 0
 
     @classmethod
-    def of(cls, band: Band, grid: Grid) -> "RasterMask":
-        return cls(on_grid(band, grid), band.name.upper(), band.file)
+    def of(cls, band: Band, grid: Grid, clear: float = 0) -> "RasterMask":
+        # A pixel is hidden if any part of it is. The greatest of a quality band's codes means nothing.
+        resampling = Resampling.nearest if band.name or clear else Resampling.max
+        return cls(on_grid(band, grid, resampling), band.name.upper(), band.file, clear)
 
     def hidden(self, raster: DatasetReader, window: Window) -> np.ndarray:
         """Which pixels (h, w) are left out. `raster` is `xml`, opened."""
@@ -42,7 +49,7 @@ class RasterMask:
             return np.isin(codes, _HIDDEN_SCL, kind="table" if codes.dtype.kind in "iu" else None)
         if self.kind == "QA_PIXEL":
             return codes.astype(np.uint16) & _HIDDEN_QA_BITS != 0
-        return (codes != 0) & (codes != raster.nodata)
+        return (codes != 0) & (codes != self.clear)
 
 
 class ShapeMask:
@@ -53,6 +60,8 @@ class ShapeMask:
 
         self.file = str(path.absolute())
         self._tree = shapely.STRtree(grid.in_pixels(vectors.read_features(path)[1]))
+        if len(self._tree) and not self._tree.query(shapely.box(0, 0, *grid.shape[::-1])).size:
+            raise CoversetError(_ELSEWHERE)
 
     def hidden(self, window: Window) -> np.ndarray:
         import shapely
@@ -75,8 +84,11 @@ def own_mask(path: PathLike, grid: Grid) -> RasterMask | ShapeMask:
         with open_scene(path) as raster:
             if raster.count != 1:
                 raise CoversetError(f"A mask has one band, not {raster.count}.")
-            if not Grid.of(raster).overlaps(grid):
-                raise CoversetError("The mask lies outside the scene. Give this scene's.")
+            if not Grid.of(raster).share_of(grid):
+                raise CoversetError(_ELSEWHERE)
+            # In a mask without zeros, nodata is all that can stand for clear ground.
+            glance = raster.read(1, out_shape=tuple(min(side, _GLANCE) for side in raster.shape))
+            clear = np.nan_to_num(raster.nodata or 0) if glance.all() else 0
         words = f"_{Path(path).stem.upper()}_".replace("-", "_").replace(".", "_")
         kind = next((name for name in ("SCL", "QA_PIXEL") if f"_{name}_" in words), "")
-        return RasterMask.of(Band(kind, gdal_name(path)), grid)
+        return RasterMask.of(Band(kind, gdal_name(path)), grid, float(clear))

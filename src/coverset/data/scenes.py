@@ -74,7 +74,7 @@ class Windows(Source):
         finally:
             if opened is not self._open:
                 opened.close()
-        if self.scene_record.per_pixel and picture.zero_may_be_fill and len(picture.pixels) > 1:
+        if (self.per_pixel or self.imagery.masks) and picture.zero_may_be_fill and len(picture.pixels) > 1:
             # As a tile of nothing but zeros gets no set, so does such a pixel.
             empty = np.broadcast_to(~picture.pixels.any(axis=0), picture.pixels.shape)
             return replace(picture, missing=either(picture.missing, empty), zero_may_be_fill=False)

@@ -8,7 +8,7 @@ import numpy as np
 
 from coverset.core.errors import CoversetError, listing, refuse_unused
 from coverset.core.tables import roles
-from coverset.core.tables.columns import ArrayColumn, Table
+from coverset.core.tables.columns import ArrayColumn, Column, Table
 
 SUFFIXES = (".gpkg", ".shp", ".geojson", ".json", ".fgb", ".kml", ".zip")
 _LON_LAT = "EPSG:4326"
@@ -74,14 +74,24 @@ def places_in(table: Table, crs: str | None) -> Places | None:
         x = roles.find_column(table.columns, east)
         y = roles.find_column(table.columns, north)
         if x and y:
-            values = np.column_stack([x.numbers(), y.numbers()])
+            values = np.column_stack([_coordinates(x), _coordinates(y)])
             if own_crs and not crs and (np.abs(values) > (360, 90)).any():
                 raise CoversetError(
                     f"{x.header} and {y.header} must be degrees. Call a map's own coordinates x and y."
                 )
-            return Places(shapely.points(values), crs or own_crs)
+            points = shapely.points(values)
+            points[np.isnan(values).any(axis=1)] = None
+            return Places(points, crs or own_crs)
     text = roles.find_column(table.columns, ("wkt", "geometry"))
     return Places(shapely.from_wkt(text.texts(), on_invalid="ignore"), crs) if text else None
+
+
+def _coordinates(column: Column) -> np.ndarray:
+    """NaN where a cell is blank."""
+    texts = np.array(column.texts(), dtype=object)
+    if texts.all():
+        return column.numbers()
+    return ArrayColumn(column.header, np.where(texts == "", "nan", texts)).numbers()
 
 
 def write_points(path: Path, columns: Mapping[str, Sequence[object]], crs: str | None) -> None:

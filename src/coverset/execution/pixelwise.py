@@ -181,7 +181,7 @@ class LabelledPass(PixelPass):
         empty = np.setdiff1d(np.arange(len(windows)), rows)
         windows.warn_of_empty(empty)
         classes = Outputs(columns["logits"][:0], classes=network.classes).classes
-        classes = windows.field_labels.with_other_names(classes)
+        classes = windows.field_labels.other_names.added_to(classes)
         return Outputs(
             columns["logits"],
             ids=text_array(windows.ids)[rows],

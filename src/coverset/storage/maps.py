@@ -74,10 +74,10 @@ class MapWriter:
 
     def note_training(self, trained: TrainedScene | None) -> None:
         """Record the model's training labels, so that `assess` does not judge the map by them."""
-        if trained and len(points := trained.labels_in(Grid.of(self.raster))):
-            self.raster.update_tags(
-                training_labels=json.dumps(points.round(3).tolist(), separators=(",", ":"))
-            )
+        grid = Grid.of(self.raster)
+        if trained and len(points := trained.labels_in(grid)):
+            centres = json.dumps(points.round(3).tolist(), separators=(",", ":"))
+            self.raster.update_tags(training_labels=centres, training_fields=trained.fields_in(grid))
 
     def promise(self, sets: PredictionSets) -> None:
         """Tag the map with what holds for `sets`, and so for all that was written."""
@@ -107,6 +107,7 @@ class MapTags(NamedTuple):
     adapted: bool
     extras: dict[str, int]
     training_labels: np.ndarray
+    training_fields: str | None
 
 
 def read_tags(raster: DatasetReader) -> MapTags:
@@ -135,6 +136,7 @@ def read_tags(raster: DatasetReader) -> MapTags:
         tags.get("adapted") == "1",
         {name: band for band, name in enumerate(raster.descriptions, start=1) if band > 2 + len(names)},
         np.array(json.loads(tags.get("training_labels", "[]"))).reshape(-1, 2),
+        tags.get("training_fields"),
     )
 
 

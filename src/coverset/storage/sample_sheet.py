@@ -12,11 +12,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from coverset.core.conform import as_outputs
-from coverset.core.errors import CoversetError, warn
+from coverset.core.errors import CoversetError
 from coverset.core.kinds import guess_kind
 from coverset.core.outputs import Outputs, joined
 from coverset.core.paths import check_writable
-from coverset.core.provenance import Assumption
 from coverset.core.tables import roles
 from coverset.core.tables.columns import Table
 from coverset.core.tables.labels import encode_text_labels
@@ -145,10 +144,7 @@ def as_drawn(outputs: Outputs, table: Table) -> Outputs:
         return outputs
     outputs = replace(outputs, stratified=any(row and row.stratum is not None for row in rows))
     fault = draws.why_not_random(rows)
-    if fault is None:
-        return outputs
-    warn(f"The sets are estimated, not exact, since {fault}.")
-    return replace(outputs, assumption=Assumption(f"Nothing is proved, since {fault}.", estimated=True))
+    return outputs if fault is None else replace(outputs, assumption=draws.not_random(fault))
 
 
 def _decoded(cells: Sequence[str], row: int) -> Outputs:

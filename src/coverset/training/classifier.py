@@ -147,7 +147,7 @@ def train(
     source = split.training
     data = TrainingSet(source, steps, choose_device(device))
     classes, every_truth = classes_of(whole.raw_labels())
-    classes = windows.field_labels.with_other_names(classes) if windows else classes
+    classes = windows.field_labels.other_names.added_to(classes) if windows else classes
     truth = every_truth[whole.places(np.array(source.ids))] if holdout else every_truth
     change = _random_change(data, augment, noise, seed)
     data.survey()

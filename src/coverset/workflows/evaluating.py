@@ -76,6 +76,11 @@ def evaluate(
         raise CoversetError(
             "These are the images that it was calibrated on, which it covers by construction. Evaluate on others."
         )
+    trained_on = None if sets.outputs is None else sets.outputs.signals.trained_on
+    if trained_on is not None and (own := calibration_rows(sets)).any() and (own | trained_on).all():
+        raise CoversetError(
+            "Each of these images either trained the model or calibrated it. Evaluate on others."
+        )
     evaluation = metrics.evaluate(sets)
     if report:
         report_on(sets, predictor, opened, report, sources_named(calibration, data, command))

@@ -40,9 +40,10 @@ def open_labelled(
     fields = read_field_labels(
         labels, imagery.grid, options.get("label_column"), options.get("layer"), options.get("labels_crs")
     )
-    fields.check_not_stratified()
+    drawn = fields.assumption()
     min_valid = scene.min_valid if isinstance(scene, Scene) else options.get("min_valid")
     windows = LabelledWindows(imagery, record, fields, POOLED_PIXELS, min_valid)
+    windows.assumption = drawn.with_other(windows.assumption) if drawn else windows.assumption
     if network.classes:
         windows.labels(network.classes)  # a label of no class is refused before any work
     return _described(windows.away_from(network.trained_scene), options)

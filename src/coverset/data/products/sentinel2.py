@@ -16,7 +16,6 @@ from coverset.data.rasters import open_raster
 _METADATA = re.compile(r"MTD_MSIL(1C|2A)\.xml")
 _BAND_FILE = re.compile(r"_(B\d\d|B8A|SCL)(_\d+m)?\.jp2$")
 _BANDS = PRESETS["sentinel2-l1c"]
-_COLOURS = {"blue": "B02", "green": "B03", "red": "B04", "nir": "B08", "swir1": "B11", "swir2": "B12"}
 
 
 def sentinel2_name(name: str) -> str | None:
@@ -72,7 +71,6 @@ def sentinel2(metadata: str) -> Product:
         quality=Band("SCL", files["SCL"]) if "SCL" in files else None,
         lacks="SCL" if corrected and "SCL" not in files else None,
         level=f"Sentinel-2 {'L2A' if corrected else 'L1C'}",
-        colours=_COLOURS,
     )
 
 

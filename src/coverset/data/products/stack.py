@@ -50,14 +50,15 @@ def stacked(bands: tuple[Band, ...], resolution: float | None, every_band: tuple
     root = _dataset(grid)
     for layer in layers:
         with naming(layer.band.file):
+            _check_overlap(layer.grid, grid)
             _add_band(root, layer, grid)
     return Stack(tostring(root, "unicode"), sum(layer.row_bytes for layer in layers))
 
 
-def on_grid(band: Band, grid: Grid) -> str:
-    """The XML of one band of codes on `grid`. They are never averaged, and are 0 where it does not reach."""
+def on_grid(band: Band, grid: Grid, resampling: Resampling) -> str:
+    """The XML of one band of codes on `grid`. They are 0 where it does not reach."""
     root = _dataset(grid)
-    _add_band(root, _layer(band, False), grid, averaged=False)
+    _add_band(root, _layer(replace(band, nodata=0), False), grid, resampling)
     return tostring(root, "unicode")
 
 
@@ -88,7 +89,7 @@ def _dataset(grid: Grid) -> Element:
     return root
 
 
-def _add_band(root: Element, layer: _Layer, grid: Grid, averaged: bool = True) -> None:
+def _add_band(root: Element, layer: _Layer, grid: Grid, resampling: Resampling = Resampling.average) -> None:
     band = layer.band
     number = len(root.findall("VRTRasterBand")) + 1
     element = SubElement(
@@ -103,9 +104,8 @@ def _add_band(root: Element, layer: _Layer, grid: Grid, averaged: bool = True) -
     inner = ~grid.transform @ layer.grid.transform
     height, width = layer.grid.shape
     if layer.grid.crs != grid.crs or not inner.is_rectilinear or min(inner.a, inner.e) < 1 - 1e-6:
-        name, index = _warped(layer, grid, Resampling.average if averaged else Resampling.nearest), 1
+        name, index = _warped(layer, grid, resampling), 1
     else:  # a coarser band repeats its pixels, which is quicker without warping
-        _check_overlap(inner.c, inner.f, inner.a * width, inner.e * height, grid if averaged else None)
         SubElement(source, "SrcRect", _rectangle(0, 0, width, height))
         SubElement(source, "DstRect", _rectangle(inner.c, inner.f, inner.a * width, inner.e * height))
     SubElement(source, "SourceFilename", relativeToVRT="0", shared="0").text = name
@@ -126,12 +126,8 @@ def _rectangle(left: float, top: float, width: float, height: float) -> dict[str
     return {name: str(round(side, 6)) for name, side in sides.items()}
 
 
-def _check_overlap(left: float, top: float, width: float, height: float, grid: Grid | None) -> None:
-    if grid is None:
-        return
-    across = min(left + width, grid.shape[1]) - max(left, 0)
-    down = min(top + height, grid.shape[0]) - max(top, 0)
-    if min(across / grid.shape[1], down / grid.shape[0]) < _LEAST_OVERLAP:
+def _check_overlap(own: Grid, grid: Grid) -> None:
+    if own.share_of(grid) < _LEAST_OVERLAP:
         raise CoversetError(
             "It shows other ground than the other bands, so these may be tiles. Mosaic tiles in a VRT."
         )
