@@ -105,5 +105,6 @@ def test_each_block_of_a_wide_scene_is_decoded_once(tmp_path, monkeypatch):
     )
     cs.infer(MODEL, cs.Scene(path, 512))
     before = bytes_read()
-    cs.infer(MODEL, cs.Scene(path, 48))
+    with rasters.limited_cache():  # as while a map is written
+        cs.infer(MODEL, cs.Scene(path, 48))
     assert 0.9 < (bytes_read() - before) / path.stat().st_size < 1.3

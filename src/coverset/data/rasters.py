@@ -48,12 +48,13 @@ def opened_tile(image: Path | bytes, driver: str) -> Iterator[Raster]:
 
 
 class _CacheLimit:
-    """GDAL has one cache for the process. The first thread to enter sets its limit, and the last restores it."""
+    """GDAL has one cache for the process. It is as large as its users need, and the last to leave restores it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users = 0
         self._before = 0
+        self._limit = 0
 
     @contextmanager
     def __call__(self, needed: int = 0) -> Iterator[None]:
@@ -61,8 +62,11 @@ class _CacheLimit:
         with self._lock:
             if self._users == 0:
                 self._before = get_gdal_config("GDAL_CACHEMAX")
-                usual = min(self._before, CACHE_BYTES)
-                set_gdal_config("GDAL_CACHEMAX", max(usual, min(needed, _MOST_CACHE_BYTES)))
+                self._limit = 0
+            limit = max(min(self._before, CACHE_BYTES), min(needed, _MOST_CACHE_BYTES))
+            if limit > self._limit:
+                self._limit = limit
+                set_gdal_config("GDAL_CACHEMAX", limit)
             self._users += 1
         try:
             yield

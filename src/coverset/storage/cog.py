@@ -1,7 +1,10 @@
 """Write a raster of codes as a cloud-optimised GeoTIFF."""
 
 import math
+import os
+import shutil
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +17,7 @@ from rasterio.windows import Window
 
 from coverset.core.blocks import thread_count
 from coverset.core.errors import CoversetError
-from coverset.core.paths import PathLike
+from coverset.core.paths import PathLike, check_writable
 from coverset.data.rasters import limited_cache, open_raster
 from coverset.storage.atomic import replacing
 
@@ -31,9 +34,13 @@ def creating_cog(path: PathLike, **profile: Any) -> Iterator[DatasetWriter]:
 
     A COG can only be made from a whole raster. `profile` is as for `rasterio.open`.
     """
+    target = check_writable(path)
+    prefix = f".draft-{zlib.crc32(os.fsencode(target.name)):08x}-"
+    for stale in target.parent.glob(f"{prefix}*"):  # a job that was killed leaves gigabytes
+        shutil.rmtree(stale, ignore_errors=True)
     with (
         replacing(path) as partial,
-        tempfile.TemporaryDirectory(prefix=".draft-", dir=partial.parent) as folder,
+        tempfile.TemporaryDirectory(prefix=prefix, dir=partial.parent) as folder,
         limited_cache(),
     ):
         draft = Path(folder, "draft.tif")
