@@ -33,7 +33,7 @@ def use_monitor(path):
 
 def change(path, statement):
     with closing(sqlite3.connect(path, isolation_level=None)) as database:
-        database.execute(statement)
+        database.executescript(statement)
 
 
 @pytest.fixture
@@ -58,6 +58,8 @@ def test_an_altered_byte_is_refused_or_changes_nothing(path, use, small, monkeyp
     if not small:
         monkeypatch.setattr(state, "_CHECKED_WHOLE_BYTES", 0)
     expected = use(path)
+    # Some builds of SQLite leave old rows in free space, where damage does no harm.
+    change(path, "PRAGMA secure_delete = ON; VACUUM")
     whole = path.read_bytes()
     rng = np.random.default_rng(0)
     messages = []
