@@ -136,5 +136,6 @@ def _write_pieces(mapper: PixelMapper, writer: MapWriter) -> Tally:
     for piece in mapper.pieces():
         writer.write(piece.window, piece.planes)
         tally.counts = tally.counts + piece.counts
-        tally.samples.append(piece.sample)
+        # Small arrays that stay in a worker's heap would keep it from reusing the large gaps between them.
+        tally.samples.append({name: column.copy() for name, column in piece.sample.items()})
     return tally
