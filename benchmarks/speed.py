@@ -20,10 +20,14 @@ PARTS = {
     "precision": "speed_images",
     "certified": "speed_images",
     "compiled": "speed_trials",
-    "int8": "speed_trials",
+    "int8": "speed_images",
     "voting": "speed_trials",
     "many_images": "speed_memory",
     "scene": "speed_memory",
+    "pixel_maps": "speed_maps",
+    "wide_scene": "speed_maps",
+    "product": "speed_maps",
+    "commands": "speed_commands",
 }
 
 if __name__ == "__main__":
