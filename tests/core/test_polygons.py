@@ -53,3 +53,12 @@ def test_the_rows_that_stand_for_a_polygon_are_its_own(numbers, seed):
     chosen = polygons[one_of_each(polygons, seed)]
     assert sorted(chosen) == sorted(set(numbers))
     assert (polygons[pooled_rows(polygons, chosen, seed)] == chosen[:, None]).all()
+
+
+def test_compare_keeps_each_polygon_on_one_side():
+    # Tested on the polygons that calibrated it, a method would cover the same share in every split.
+    (row,) = cs.compare(fields(60, np.random.default_rng(0)), methods=["lac"], splits=60, allow_empty=True)
+    assert 0.87 < row.coverage < 0.94
+    assert row.coverage_spread > 0.04
+    with pytest.raises(cs.CoversetError, match="two labelled images, or polygons"):
+        cs.compare(fields(1, np.random.default_rng(0)))

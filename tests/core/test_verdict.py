@@ -1,7 +1,10 @@
 import numpy as np
+import pytest
 from helpers import classified
+from scipy import stats
 
 import coverset as cs
+from coverset.core.verdict import _chances_of_hits
 
 LOGITS, LABELS = classified(4000)
 
@@ -56,3 +59,11 @@ def test_a_real_failure_in_one_group_is_seen():
     logits, labels = classified(1000, seed=1)
     sets = calibration.predict(logits, groups=np.zeros(1000, dtype=int))
     assert cs.evaluate(sets, np.where(np.arange(1000) < 150, 0, labels)).verdict == "below target"
+
+
+@pytest.mark.parametrize("images", [1, 40, 200_000])
+def test_the_law_of_hits_is_scipys(images):
+    hits = np.arange(images + 1)
+    assert _chances_of_hits(images, 0.9, 0) == pytest.approx(stats.binom.pmf(hits, images, 0.9), abs=1e-9)
+    drawn = stats.betabinom.pmf(hits, images, 91, 10)
+    assert _chances_of_hits(images, 91 / 101, 1 / 102) == pytest.approx(drawn, abs=1e-9)

@@ -13,7 +13,6 @@ from coverset.core.exclusions import usable_rows
 from coverset.core.fitting import Recipe
 from coverset.core.given import ClassNames, ModelOutputs
 from coverset.core.metrics import Evaluation, evaluate
-from coverset.core.outputs import Outputs
 
 DEFAULT_METHODS = ("lac", "aps", "raps", "saps", "lac/class")
 
@@ -79,7 +78,7 @@ def compare(
     classes: ClassNames | None = None,
     seed: int = 0,
 ) -> list[Comparison]:
-    """Calibrate on a random half and test on the other, with the same halves for every method.
+    """Calibrate on a random half and test on the other, with the same halves for every method. Polygons stay whole.
 
     A method chosen from this table has seen these labels. Calibrate it on other images, or use
     score="auto", which sets its own aside.
@@ -103,25 +102,32 @@ def compare(
     usable = usable_rows(data)
     if usable is not None:
         data = data[usable]
-    if len(data) < 2:
-        raise CoversetError("Comparing needs at least two labelled images.")
+    data = replace(data, ids=None)  # or each split would look for repeats again
+    polygons = data.signals.polygon
+    units = np.arange(len(data)) if polygons is None else np.unique(polygons, return_inverse=True)[1]
+    if not units.any():
+        raise CoversetError("Comparing needs at least two labelled images, or polygons.")
     if not isinstance(methods, Mapping):
         methods = {name: dict(zip(("score", "by"), name.split("/", 1), strict=False)) for name in methods}
     shared = {"alpha": alpha, "allow_empty": allow_empty}
-    return [
-        _over_splits(name, {**shared, **options}, data, splits, seed) for name, options in methods.items()
-    ]
-
-
-def _over_splits(name: str, options: dict[str, Any], data: Outputs, splits: int, seed: int) -> Comparison:
-    results = []
-    shortfall = None
+    results: dict[str, list[Evaluation]] = {name: [] for name in methods}
+    shortfalls = {}
     for split in range(splits):
-        old, new = np.array_split(np.random.default_rng([seed, split]).permutation(len(data)), 2)
-        calibration = Recipe(**{"seed": split, **options}).fit(data[old])
-        shortfall = calibration.shortfall or shortfall
-        # Without its sources, an evaluation looks for no overlap, and does not keep each half alive.
-        sets = replace(calibration.predict(data[new]), outputs=None, calibration=None)
-        results.append(evaluate(sets))
-    warn(shortfall and f"{name}: {shortfall}")
-    return Comparison.of(name, results)
+        old, new = (data[rows] for rows in _halves(units, np.random.default_rng([seed, split])))
+        for name, options in methods.items():
+            calibration = Recipe(**{"seed": split, **shared, **options}).fit(old)
+            if calibration.shortfall:
+                shortfalls[name] = calibration.shortfall
+            # Without its sources, an evaluation looks for no overlap, and does not keep each half alive.
+            results[name].append(evaluate(replace(calibration.predict(new), outputs=None, calibration=None)))
+    for name, shortfall in shortfalls.items():
+        warn(f"{name}: {shortfall}")
+    return [Comparison.of(name, evaluations) for name, evaluations in results.items()]
+
+
+def _halves(units: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """The rows of each half. `units` number the images, or the polygons, whose pixels must stay on one side."""
+    halves = np.array_split(rng.permutation(units.max() + 1), 2)
+    if units.max() + 1 == len(units):
+        return halves
+    return [np.flatnonzero(np.isin(units, half)) for half in halves]

@@ -20,16 +20,25 @@ class CoverageVerdict(StrEnum):
 
 def judge_coverage(hits: float, images: int, level: float, cells: CellCounts | None) -> CoverageVerdict:
     """`cells` are the thresholds that the images met. Without them, the coverage is taken to be fixed."""
-    from scipy.stats import betabinom, binom
-
     mean, correlation = (level, 0.0) if cells is None else _law_of_coverage(cells, level)
-    law = binom(images, mean)
-    if correlation > 0:
-        precision = 1 / correlation - 1
-        law = betabinom(images, mean * precision, (1 - mean) * precision)
-    if law.cdf(round(hits)) < RISK and hits < level * images:
+    chances = _chances_of_hits(images, mean, correlation)
+    if chances[: round(hits) + 1].sum() < RISK and hits < level * images:
         return CoverageVerdict.BELOW
-    return CoverageVerdict.ABOVE if law.sf(round(hits) - 1) < RISK else CoverageVerdict.ON
+    return CoverageVerdict.ABOVE if chances[round(hits) :].sum() < RISK else CoverageVerdict.ON
+
+
+def _chances_of_hits(images: int, mean: float, correlation: float) -> np.ndarray:
+    """The Beta-binomial law of 0 to `images` hits. Importing it from scipy.stats would double `evaluate`'s time.
+
+    Each chance follows from the one before by a ratio. Without correlation, it is the binomial law.
+    """
+    pull = correlation / (1 - correlation)
+    hits = np.arange(images)
+    misses = images - 1 - hits
+    ratios = (misses + 1) / (hits + 1) * (mean + pull * hits) / (1 - mean + pull * misses)
+    logs = np.concatenate([[0], np.cumsum(np.log(ratios))])
+    chances = np.exp(logs - logs.max())
+    return chances / chances.sum()
 
 
 def _law_of_coverage(cells: CellCounts, level: float) -> tuple[float, float]:

@@ -211,11 +211,16 @@ def _scores(values: np.ndarray) -> np.ndarray:
 
     Four are of its rank. Ranks cannot tell one image far out from the most extreme calibration image.
     """
-    from scipy.stats import rankdata
-
-    share = (rankdata(values, axis=0) / (len(values) + 1)).astype(np.float32)
+    ranks = np.column_stack([_mean_ranks(column) for column in values.T])
+    share = (ranks / (len(values) + 1)).astype(np.float32)
     distance = ((values - values.mean(axis=0)) / (values.std(axis=0) + 1e-30)).astype(np.float32)
     return np.stack([share, np.log(share), np.log1p(-share), distance, np.square(share - 0.5)], axis=1)
+
+
+def _mean_ranks(values: np.ndarray) -> np.ndarray:
+    """As scipy.stats.rankdata, whose import would take longer than the rest of a small `predict`."""
+    _, which, ties = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(ties) - (ties - 1) / 2)[which]
 
 
 def _class_mix(top: np.ndarray, old: int, assignments: _Assignments) -> _Statistic:

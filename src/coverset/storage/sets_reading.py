@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from coverset.core.tables.cells import unescaped
 from coverset.storage.destinations import Kind, kind_of
 
 _HEADERS = {b"classes", b"size", b"guarantee", b"note"}
+_USED = ("id", "classes", "guarantee", "note", "top", "probability")
 _START_BYTES = 2000
 _JOINED_NAME = re.compile(r"(?:\\.|[^|\\])+")
 
@@ -37,47 +39,76 @@ def read_sets(path: Path) -> SavedSets:
         CoversetError: it has no top classes, as files of the first release do not.
     """
     try:
-        rows = [row for row in _rows(path) if row["guarantee"]]
-        if any("top" not in row for row in rows):
-            raise CoversetError(
-                "It has no column of top classes. Run predict again, or give the saved outputs."
-            )
-        classes = Classes(sorted({name for row in rows for name in (row["top"], *row["classes"])}))
-        sure = [row["probability"] for row in rows]
-        probabilities = None if {None, ""} & set(sure) else np.array(sure, dtype=np.float64)
-        if probabilities is not None and not np.all((probabilities >= 0) & (probabilities <= 1)):
-            raise CoversetError("Its probabilities must lie from 0 to 1. Run predict again.")
+        return _sets(_columns(path))
     except (KeyError, TypeError, ValueError) as error:
         cause = error if isinstance(error, CoversetError) else f"It is not as predict wrote it ({error})."
         raise CoversetError(f"{path}: {cause}") from None
+
+
+def _sets(columns: dict[str, list[Any]]) -> SavedSets:
+    has_set = columns["guarantee"]
+    if not all(has_set):
+        columns = {name: list(compress(cells, has_set)) for name, cells in columns.items()}
+    if "top" not in columns:
+        raise CoversetError("It has no column of top classes. Run predict again, or give the saved outputs.")
+    # Few sets are distinct, so each is turned into a row of the mask once.
+    distinct = {names: place for place, names in enumerate(dict.fromkeys(columns["classes"]))}
+    classes = Classes(sorted(set(columns["top"]).union(*distinct)))
     index_of = {name: index for index, name in enumerate(classes)}
-    mask = np.zeros((len(rows), len(classes)), dtype=bool)
-    for place, row in enumerate(rows):
-        mask[place, [index_of[name] for name in row["classes"]]] = True
-    top = np.array([index_of[row["top"]] for row in rows], dtype=np.int64)
-    learnt_from = np.array([LEARNT_FROM in (row.get("note") or "") for row in rows], dtype=bool)
-    return SavedSets(classes, text_array([row["id"] for row in rows]), top, mask, probabilities, learnt_from)
+    masks = np.zeros((len(distinct), len(classes)), dtype=bool)
+    for names, place in distinct.items():
+        masks[place, [index_of[name] for name in names]] = True
+    notes = columns.get("note", [""] * len(columns["id"]))
+    return SavedSets(
+        classes,
+        ids=text_array(columns["id"]),
+        top=np.array([index_of[name] for name in columns["top"]], dtype=np.int64),
+        mask=masks[[distinct[names] for names in columns["classes"]]],
+        probabilities=_probabilities(columns.get("probability", [None])),
+        learnt_from=np.array([LEARNT_FROM in (note or "") for note in notes], dtype=bool),
+    )
 
 
-def _rows(path: Path) -> list[dict[str, Any]]:
+def _probabilities(cells: list[Any]) -> np.ndarray | None:
+    if None in cells or "" in cells:
+        return None
+    values = np.array(cells, dtype=np.float64)
+    if not np.all((values >= 0) & (values <= 1)):
+        raise CoversetError("Its probabilities must lie from 0 to 1. Run predict again.")
+    return values
+
+
+def _columns(path: Path) -> dict[str, list[Any]]:
+    """The cells by their column's name, with each set as a tuple of names."""
     suffix = path.suffix.lower()
     if suffix == ".parquet":
         import pyarrow.parquet
 
-        return pyarrow.parquet.read_table(path).to_pylist()
-    if suffix == ".jsonl":
+        columns = pyarrow.parquet.read_table(path).to_pydict()
+    elif suffix == ".jsonl":
         with path.open("rb") as file:
-            return [json.loads(line) for line in file if line.strip()]
+            rows = [json.loads(line) for line in file if line.strip()]
+        names = [name for name in _USED if not rows or name in rows[0]]
+        columns = {name: [row[name] for row in rows] for name in names}
+    else:
+        return _sheet_columns(path)
+    return columns | {"classes": [tuple(names or ()) for names in columns["classes"]]}
+
+
+def _sheet_columns(path: Path) -> dict[str, list[Any]]:
     from coverset.data.sheets import read_sheet
 
-    columns = {column.key: list(map(unescaped, column.texts())) for column in read_sheet(path).columns}
-    rows: list[dict[str, Any]] = [
-        dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)
-    ]
-    for row in rows:
-        row["classes"] = [re.sub(r"\\(.)", r"\1", name) for name in _JOINED_NAME.findall(row["classes"])]
-        row["probability"] = row.get("probability", "").replace(",", ".")  # a spreadsheet may have saved it
-    return rows
+    used = [column for column in read_sheet(path).columns if column.key in _USED]
+    columns: dict[str, list[Any]] = {column.key: list(map(unescaped, column.texts())) for column in used}
+    names_in = {cell: _split_names(cell) for cell in set(columns["classes"])}
+    columns["classes"] = [names_in[cell] for cell in columns["classes"]]
+    if "probability" in columns:  # a spreadsheet may have saved it with commas
+        columns["probability"] = [cell.replace(",", ".") for cell in columns["probability"]]
+    return columns
+
+
+def _split_names(joined: str) -> tuple[str, ...]:
+    return tuple(re.sub(r"\\(.)", r"\1", name) for name in _JOINED_NAME.findall(joined))
 
 
 def holds_sets(path: Path) -> bool:
