@@ -123,7 +123,7 @@ class Listed(Population):
         self._evidence = evidence
 
     @classmethod
-    def of_outputs(cls, outputs: Outputs) -> "Listed":
+    def of_outputs(cls, outputs: Outputs) -> Listed:
         kind = outputs.kind or guess_kind(outputs.logits)
 
         def probabilities(chosen: np.ndarray) -> np.ndarray:
@@ -133,7 +133,7 @@ class Listed(Population):
         return cls(outputs.classes, outputs.ids, top_signals(outputs.logits, kind)["top"], probabilities)
 
     @classmethod
-    def of_sets(cls, sets: PredictionSets) -> "Listed":
+    def of_sets(cls, sets: PredictionSets) -> Listed:
         if sets.guarantee.multilabel:
             raise CoversetError("Only sets with one true class an image can be assessed.")
         return cls.of_masks(
@@ -149,7 +149,7 @@ class Listed(Population):
         mask: np.ndarray,
         sure: np.ndarray | None,
         learnt_from: np.ndarray,
-    ) -> "Listed":
+    ) -> Listed:
         """`sure` is the probability of each top class."""
 
         def evidence(chosen: np.ndarray) -> np.ndarray:

@@ -35,7 +35,7 @@ class Survey:
         self.weights = (sampled / sampled.sum() / self._counts)[self._strata]
 
     @classmethod
-    def simple(cls, count: int) -> "Survey":
+    def simple(cls, count: int) -> Survey:
         return cls(np.zeros(count, dtype=np.int64), np.ones(1))
 
     def share(

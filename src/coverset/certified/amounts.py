@@ -17,7 +17,7 @@ def checked_amount(value: Amount, what: str) -> Amount:
         return {str(name): checked_amount(each, f"{what} of {name}") for name, each in value.items()}
     try:
         array = np.asarray(value, dtype=np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         array = np.array(np.nan)
     if array.ndim > 1 or array.size == 0 or not (np.isfinite(array) & (array >= 0)).all():
         raise CoversetError(

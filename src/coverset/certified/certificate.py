@@ -176,7 +176,7 @@ class Certificate:
         plain = self.plain
         return self.rule.fit(self.scores, plain.labels, plain.partition, plain.cells, rho, self.alpha)
 
-    def with_alpha(self, alpha: float) -> "Certificate":
+    def with_alpha(self, alpha: float) -> Certificate:
         """The same certificate at another miss rate, without running the model again."""
         unfitted = replace(self, plain=replace(self.plain, alpha=check_alpha(alpha)), mean_size=None)
         certificate = replace(unfitted, rule=unfitted.rule_for(self.rho))
@@ -185,14 +185,14 @@ class Certificate:
 
     def predict(
         self,
-        model: "Network",
+        model: Network,
         images: Images | None = None,
         *,
         groups: ArrayLike | None = None,
         image_bands: BandNames | None = None,
         seed: int | None = None,
-        journal: "Journal | None" = None,
-        engine: "Engine | None" = None,
+        journal: Journal | None = None,
+        engine: Engine | None = None,
     ) -> PredictionSets:
         """Certified sets, from a few noisy passes of `model` on each image.
 

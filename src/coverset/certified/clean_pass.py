@@ -53,7 +53,7 @@ class CleanPass:
         division: Division,
         band_count: int,
         seeds: Seeds,
-    ) -> "CleanPass":
+    ) -> CleanPass:
         """From the `outputs` of `source`, keeping those that may calibrate."""
         outputs.true_classes()
         skipped = outputs.skipped

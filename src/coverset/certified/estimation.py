@@ -26,7 +26,7 @@ _NEGLIGIBLE = 0.01
 _STRIPE_NORM_MARGIN = 1.65
 
 # The statistics of the clean and of the new images: of each class, or under None of all.
-Parts = dict[Any, tuple[np.ndarray, np.ndarray]]
+type Parts = dict[Any, tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ MOST_DRAWS = 4096
 
 # Scores (len(images), copies, classes) of fresh noisy copies of the images at these positions: an array, or
 # a tensor on any device.
-Draw = Callable[[np.ndarray, int], Any]
+type Draw = Callable[[np.ndarray, int], Any]
 
 
 class Decision(NamedTuple):
@@ -64,7 +64,7 @@ class Method(ABC):
     # Whether more draws are worth trying on the images that are set aside.
     tunes_draws: ClassVar[bool] = False
 
-    def __init__(self, rule: "Rule") -> None:
+    def __init__(self, rule: Rule) -> None:
         self.rule = rule
 
     @abstractmethod
@@ -83,7 +83,7 @@ class Method(ABC):
         """The threat that it certifies when asked for this one."""
         return threat
 
-    def with_held_out(self, scores: np.ndarray) -> "Rule":
+    def with_held_out(self, scores: np.ndarray) -> Rule:
         """The rule, having seen the true class's scores of images that do not calibrate."""
         return self.rule
 
@@ -123,7 +123,7 @@ class Rule:
         METHODS.named(self.method)
 
     @classmethod
-    def named(cls, method: str, **options: float | None) -> "Rule":
+    def named(cls, method: str, **options: float | None) -> Rule:
         formula = METHODS.named(method)
         given = {name: value for name, value in options.items() if value is not None}
         if unused := given.keys() - formula.defaults.keys():
@@ -144,7 +144,7 @@ class Rule:
         """The most passes that a new image can take."""
         return self.max_passes or self.draws
 
-    def for_radius(self, rho: np.ndarray, alpha: float) -> "Rule":
+    def for_radius(self, rho: np.ndarray, alpha: float) -> Rule:
         """The rule with as many draws as each class's `rho` needs."""
         if self.fixed_draws:
             return self
@@ -158,7 +158,7 @@ class Rule:
         cells: np.ndarray,
         rho: np.ndarray,
         alpha: float,
-    ) -> "Rule":
+    ) -> Rule:
         """Set the thresholds from the true class's `scores` (n, at least the draws) and each class's `rho`."""
         rule = replace(self, alpha=alpha)
         shape = (partition.shape[0] + 1, len(rho))

@@ -103,7 +103,7 @@ class Noise(FaultShape):
         how_known = ", a level that was estimated" if self.estimated else ""
         return Assumption(f"They must also carry {self}{how_known}.", self.estimated)
 
-    def adder(self, model: "Network", source: "Source", seed: int | None) -> "Change":
+    def adder(self, model: Network, source: Source, seed: int | None) -> Change:
         from coverset.certified.faults import matched_noise
 
         return matched_noise(self, model, source, seed)
@@ -155,7 +155,7 @@ class Threat(FaultShape):
         """Noise of this threat's shape."""
         return Noise(kind=self.kind, bands=self.bands, region=self.region, sigma=sigma)
 
-    def scaled(self, factor: float) -> "Threat":
+    def scaled(self, factor: float) -> Threat:
         """The same threat with every radius multiplied by `factor`."""
         if isinstance(self.radius, dict):
             return replace(self, radius={name: np.multiply(r, factor) for name, r in self.radius.items()})

@@ -20,7 +20,7 @@ class TileSizes:
     tiled: bool
 
     @classmethod
-    def of(cls, sizes: np.ndarray) -> "TileSizes":
+    def of(cls, sizes: np.ndarray) -> TileSizes:
         """From each image's height and width (n, 2)."""
         smallest = sizes.min(axis=0)
         largest = sizes.max(axis=0)

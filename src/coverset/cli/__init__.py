@@ -65,6 +65,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
             note(f"{error.filename or 'A file'}: {error.strerror or error}. Fix that and run again.", "error")
         except MemoryError:
             note("There is not enough memory for this input. Give it in parts.", "error")
-        except (KeyboardInterrupt, typer.Abort):
+        except KeyboardInterrupt, typer.Abort:
             return 130
     return MISTAKE

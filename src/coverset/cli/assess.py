@@ -65,7 +65,7 @@ def _cell(found: cs.Estimate | None, form: str = ".3f") -> str:
     return "" if found is None else format(found, form)
 
 
-def _print_classes(result: "Assessment") -> None:
+def _print_classes(result: Assessment) -> None:
     names = sorted(result.classes, key=lambda name: -result.shares[name].value)
     areas = result.hectares
     rows = [

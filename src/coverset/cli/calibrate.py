@@ -134,7 +134,7 @@ def run(
     )
 
 
-def print_fitted(result: "Fitted", headline: str, json: bool) -> None:
+def print_fitted(result: Fitted, headline: str, json: bool) -> None:
     """Say what was understood of the data, and what is promised."""
     calibration = result.calibration
     if json:

@@ -18,7 +18,7 @@ def numbers(text: str, option: str, kind: type = float) -> list[Any]:
         raise cs.CoversetError(f"{option} takes {whole}numbers separated by commas, not {text!r}.") from None
 
 
-def amount(texts: list[str], option: str) -> "Amount":
+def amount(texts: list[str], option: str) -> Amount:
     """Read 0.5, or 0.1,0.2, or Forest=0.5 River=0.25, the last also joined by commas."""
     found: dict[str | None, list[float]] = {}
     for text in texts:
@@ -43,7 +43,7 @@ def threat(
     radius: list[str],
     per_band: bool | None,
     estimated: bool = False,
-) -> "cs.Threat":
+) -> cs.Threat:
     return cs.Threat(
         radius=amount(radius, "--radius"),
         per_band=per_band,
@@ -59,7 +59,7 @@ def noise(
     bands: list[str] | None,
     region: str | None,
     estimated: bool = False,
-) -> "cs.Noise | None":
+) -> cs.Noise | None:
     """The noise whose `levels` were given to `option`, if they were."""
     if not levels:
         unused = {"threat": kind != "l2", "bands": bands, "region": region, "estimated": estimated}
@@ -89,7 +89,7 @@ def division(by: str) -> str | tuple[str, ...] | None:
 
 def score(
     name: str | None, temperature: str | None, penalty: float | None, randomize: bool | None
-) -> "cs.Score | str | None":
+) -> cs.Score | str | None:
     from coverset.workflows.networks import own_function
 
     options: dict[str, Any] = {"temperature": temperature, "penalty": penalty, "randomize": randomize}
@@ -113,7 +113,7 @@ def class_names(text: str | None) -> list[str] | list[int] | None:
     return [int(name) for name in names] if numbered else names
 
 
-def engine(name: str, address: str | None, workers: int | None, gpus: float | None) -> "cs.Ray | None":
+def engine(name: str, address: str | None, workers: int | None, gpus: float | None) -> cs.Ray | None:
     check_choice("engine", name, ("local", "ray"))
     if name == "ray":
         return cs.Ray(address, workers=workers, gpus=gpus or 0)

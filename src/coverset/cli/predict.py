@@ -139,7 +139,7 @@ def figures_of(sets: cs.PredictionSets, adapt_model: bool) -> dict[str, object]:
     return figures
 
 
-def _summary(result: "Prediction", adapt_model: bool) -> dict[str, object]:
+def _summary(result: Prediction, adapt_model: bool) -> dict[str, object]:
     summary = {"mean_size": result.mean_size, "guarantee": result.guarantee, "shift": result.shift}
     if result.accepted_share is not None:
         summary["accepted_share"] = result.accepted_share
@@ -153,7 +153,7 @@ def _summary(result: "Prediction", adapt_model: bool) -> dict[str, object]:
     return {"images": result.count, **summary, **figures_of(result.sets, adapt_model)}
 
 
-def _print(result: "Prediction", adapt_model: bool) -> None:
+def _print(result: Prediction, adapt_model: bool) -> None:
     lines = explain(result.guarantee, result.shift, result.sets, adapt_model)
     lines += explain_review(result.calibration, result.shift, result.accepted_share)
     if result.output is not None:

@@ -70,7 +70,7 @@ def print_table(header: Sequence[str], rows: Iterable[Iterable[Any]], most: int 
     lines = [list(header), *body[:most]]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for first, *rest in lines:
-        say("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip())
+        say("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:], strict=True)]).rstrip())
     if len(body) > most:
         say(f"... and {len(body) - most} more rows; --json gives them all.")
 

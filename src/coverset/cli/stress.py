@@ -56,7 +56,7 @@ def run(
     exit_if_failed(result.skipped)
 
 
-def _print(result: "Stress") -> None:
+def _print(result: Stress) -> None:
     columns = [*result.plain.values(), *result.certified.values()]
     rows: list[list[object]] = [
         ["all", columns[0].images, *(column.coverage for column in columns)],

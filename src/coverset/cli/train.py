@@ -115,7 +115,7 @@ def train_and_report(
     exit_if_failed(summary.skipped)
 
 
-def _advice(held_out: "HeldOut | None") -> list[str]:
+def _advice(held_out: HeldOut | None) -> list[str]:
     if held_out is None:
         return ["Calibrate on other images than these."]
     kept = {"image": "images", "polygon": "polygons", "block": "points in blocks"}[held_out.by]

@@ -79,13 +79,13 @@ class Adaptation:
         return {**(self.shift.to_dict() if self.shift else {}), **self.figures}
 
 
-AdapterFunction = Callable[["Calibration", Outputs], Adaptation]
+type AdapterFunction = Callable[["Calibration", Outputs], Adaptation]
 
 
 class Adapter(ABC):
     """A way to adapt a calibration to new images without labels."""
 
-    def check(self, calibration: "Calibration") -> None:
+    def check(self, calibration: Calibration) -> None:
         """Refuse a calibration that this method cannot adapt. It is called before any image is read."""
         if calibration.weights is not None:
             raise CoversetError(
@@ -97,7 +97,7 @@ class Adapter(ABC):
             )
 
     @abstractmethod
-    def adapt(self, calibration: "Calibration", new: Outputs) -> Adaptation:
+    def adapt(self, calibration: Calibration, new: Outputs) -> Adaptation:
         """The change for these outputs. `calibration` is not yet adapted."""
 
 
@@ -109,7 +109,7 @@ ADAPTERS = Registry[type[Adapter]]("method of adaptation")
 class _OwnAdapter(Adapter):
     function: AdapterFunction
 
-    def adapt(self, calibration: "Calibration", new: Outputs) -> Adaptation:
+    def adapt(self, calibration: Calibration, new: Outputs) -> Adaptation:
         adaptation = self.function(calibration, new)
         if not isinstance(adaptation, Adaptation):
             raise CoversetError(f"An adapter must return a cs.Adaptation, not {type(adaptation).__name__}.")
@@ -138,6 +138,6 @@ class Rehearsal:
     descriptors: np.ndarray
     sharpness: np.ndarray
     images: np.ndarray
-    aligned: "Rehearsal | None" = None
+    aligned: Rehearsal | None = None
     gains: np.ndarray | None = None
     norm_statistics: list[np.ndarray] = field(default_factory=list)

@@ -107,7 +107,7 @@ class Calibration:
         return float(right.mean())
 
     @property
-    def unlearnt(self) -> "Calibration":
+    def unlearnt(self) -> Calibration:
         """The calibration of the model's own outputs: this one, unless `recalibrate` made it."""
         return self.learner.plain if self.learner else self
 
@@ -128,7 +128,7 @@ class Calibration:
             self.signals["top_neg_log_prob"], wrong, self.max_error, self.confidence, self.seed
         )
 
-    def with_max_error(self, max_error: float | None, confidence: float | None = None) -> "Calibration":
+    def with_max_error(self, max_error: float | None, confidence: float | None = None) -> Calibration:
         """The same calibration, whose sets also say which answers are accepted. See `calibrate`."""
         if max_error is None:
             refuse_unused("without `max_error=`", confidence=confidence)
@@ -180,7 +180,7 @@ class Calibration:
         needed = images_needed(self.alpha, self.delta)
         return self.partition.shortfall(self.cells, needed, f"an alpha of {self.alpha:g}")
 
-    def with_alpha(self, alpha: float) -> "Calibration":
+    def with_alpha(self, alpha: float) -> Calibration:
         """The same calibration at another miss rate. An adapted one raises `CoversetError`."""
         if self.adaptation:
             raise CoversetError("An adaptation holds for one alpha. Change alpha first, and then adapt.")
@@ -188,7 +188,7 @@ class Calibration:
         warn(changed.shortfall)
         return changed
 
-    def adapt(self, new: Any, *, method: str | Adapter | AdapterFunction = "auto") -> "Calibration":
+    def adapt(self, new: Any, *, method: str | Adapter | AdapterFunction = "auto") -> Calibration:
         """Adapt to a batch of unlabelled outputs.
 
         Args:
@@ -213,7 +213,7 @@ class Calibration:
         adaptation = adapter.adapt(plain, outputs)
         return plain.with_adaptation(replace(adaptation, batch=outputs.checksum()))
 
-    def with_adaptation(self, adaptation: Adaptation) -> "Calibration":
+    def with_adaptation(self, adaptation: Adaptation) -> Calibration:
         """A copy with `adaptation`. It takes over what that leaves as it is, so that no request works it out anew."""
         adapted = replace(self, adaptation=adaptation)
         kept = ["accuracy", "acceptance"]

@@ -41,7 +41,7 @@ class Classes(tuple[str, ...]):
         return self
 
     @classmethod
-    def of(cls, names: Any) -> "Classes":
+    def of(cls, names: Any) -> Classes:
         return names if isinstance(names, cls) else cls(names)
 
     @cached_property
@@ -163,7 +163,7 @@ class Classes(tuple[str, ...]):
             return list(row)
         return to_numpy(row, "labels").ravel().tolist()
 
-    def _from_frame(self, values: np.ndarray, headers: "Classes", n: int) -> np.ndarray:
+    def _from_frame(self, values: np.ndarray, headers: Classes, n: int) -> np.ndarray:
         columns = self.match(headers)
         if columns is None and not headers.named:
             return _as_mask(values, (n, len(self)))

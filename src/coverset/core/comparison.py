@@ -45,7 +45,7 @@ class Comparison:
     )
 
     @classmethod
-    def of(cls, method: str, splits: Sequence[Evaluation]) -> "Comparison":
+    def of(cls, method: str, splits: Sequence[Evaluation]) -> Comparison:
         coverages = [each.coverage for each in splits]
         sizes = [each.mean_size for each in splits]
         return cls(

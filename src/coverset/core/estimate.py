@@ -16,12 +16,12 @@ class Estimate:
     standard_error: float
 
     @classmethod
-    def of_share(cls, value: float, standard_error: float) -> "Estimate":
+    def of_share(cls, value: float, standard_error: float) -> Estimate:
         """A number from 0 to 1 whose error is about normal."""
         margin = Z_95 * standard_error
         return cls(value, max(0.0, value - margin), min(1.0, value + margin), standard_error)
 
-    def times(self, factor: float) -> "Estimate":
+    def times(self, factor: float) -> Estimate:
         return Estimate(
             factor * self.value, factor * self.low, factor * self.high, factor * self.standard_error
         )

@@ -101,7 +101,7 @@ class _Labelled(NamedTuple):
     groups: np.ndarray | None
     weights: np.ndarray | None
 
-    def rows(self, chosen: np.ndarray) -> "_Labelled":
+    def rows(self, chosen: np.ndarray) -> _Labelled:
         return _Labelled(
             self.outputs[chosen],
             self.labels[chosen],

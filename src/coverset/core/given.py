@@ -1,7 +1,7 @@
 """The types of what callers give, under the names that signatures use."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, Protocol
 
 from numpy.typing import ArrayLike
 
@@ -23,13 +23,13 @@ class Indexed(Protocol):
 
 
 # A folder, a manifest or a file; one image; several; or a `Scene`.
-Images: TypeAlias = Union[PathLike, bytes, "Image", Indexed, "Source"]
+type Images = PathLike | bytes | Image | Indexed | Source
 # An array, a tensor, a data frame or a list of rows; or `Outputs`.
-ModelOutputs: TypeAlias = Union[ArrayLike, "Outputs"]
+type ModelOutputs = ArrayLike | Outputs
 # A class name or index for each image, or several for each.
-Labels: TypeAlias = ArrayLike
-ClassNames: TypeAlias = Iterable[str | int]
+type Labels = ArrayLike
+type ClassNames = Iterable[str | int]
 # Names, one text of them with commas, or a preset.
-BandNames: TypeAlias = str | Sequence[str]
+type BandNames = str | Sequence[str]
 # "class", "cluster", "rc3p" or "group"; each image's group; or a pair of those.
-By: TypeAlias = str | ArrayLike | tuple[str, str | ArrayLike]
+type By = str | ArrayLike | tuple[str, str | ArrayLike]

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
-Kind = Literal["exact", "certified", "long-run", "estimated"]
+type Kind = Literal["exact", "certified", "long-run", "estimated"]
 
 DRAWN_ALIKE = "This assumes that new images are drawn in the same way as the calibration images"
 
@@ -30,7 +30,7 @@ class Guarantee:
     multilabel: bool = False
     divisions: tuple[str, ...] = ()
 
-    def as_estimate(self, reason: str) -> "Guarantee":
+    def as_estimate(self, reason: str) -> Guarantee:
         """The same aim without a proof."""
         return replace(self, kind="estimated", assumes=reason, delta=None)
 

@@ -7,9 +7,9 @@ from coverset.core.bands import band_listing, match_bands
 from coverset.core.errors import CoversetError, rounded
 
 # "8-bit" values are divided by 255. "counts" are any other whole numbers.
-Depth = Literal["8-bit", "counts", "floats"]
+type Depth = Literal["8-bit", "counts", "floats"]
 # What became of scale and offset tags. "none" is also for tags that say what the settings say.
-TagUse = Literal["none", "applied", "ignored"]
+type TagUse = Literal["none", "applied", "ignored"]
 
 # Values that are this many times larger than the usual ones are in other units.
 OTHER_UNITS = 20
@@ -92,7 +92,7 @@ class ImageRecord:
         """Whether these images were read without their tags, so that others must be too."""
         return self.tags in (None, "ignored")
 
-    def check_like(self, new: "ImageRecord") -> None:
+    def check_like(self, new: ImageRecord) -> None:
         """Refuse `new` images that a calibration on these cannot judge."""
         if self.scene and new.scene:
             self.scene.check_product(new.scene.product, "the calibration was made on")
@@ -143,7 +143,7 @@ class ImageRecord:
                 "or calibrate on tiles of this size."
             )
 
-    def _check_depth(self, new: "ImageRecord") -> None:
+    def _check_depth(self, new: ImageRecord) -> None:
         if {self.depth, new.depth} != {"8-bit", "counts"} or new.scale_given:
             return
         if new.depth == "8-bit":
@@ -155,7 +155,7 @@ class ImageRecord:
             "The calibration images had 8 bits, but these are deeper. Give the value of white as `scale=`."
         )
 
-    def _check_tags(self, new: "ImageRecord") -> None:
+    def _check_tags(self, new: ImageRecord) -> None:
         if new.tags == "applied" and self.in_stored_units:
             raise CoversetError(
                 "The images' scale and offset tags were applied, but the calibration was made on stored values. "
@@ -167,7 +167,7 @@ class ImageRecord:
                 "applied. Load the model with `use_tags=True`."
             )
 
-    def _check_bands(self, new: "ImageRecord") -> None:
+    def _check_bands(self, new: ImageRecord) -> None:
         if self.bands and new.bands and not in_same_order(self.bands, new.bands):
             raise CoversetError(
                 f"The model got the bands {band_listing(new.bands)}, but at calibration it got "

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +11,6 @@ from coverset.core.errors import CoversetError
 # Text may be padded to this many times its length, and to this many characters in any case.
 _MOST_PADDING = 4
 _FREE_WIDTH = 32
-
-Given = TypeVar("Given")
 
 
 def library_of(array: Any) -> Any:
@@ -58,7 +56,7 @@ def as_array(values: Any, what: str) -> np.ndarray:
     try:
         if array.dtype.kind in "OV":  # nullable pandas columns, or another library's bfloat16
             return array.astype(np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise CoversetError(f"The {what} must be numbers, with none missing. Leave out any id or label column.")
 
@@ -95,7 +93,7 @@ def series_names(row: Any) -> list[Any] | None:
     return row.index.tolist() if hasattr(row, "iloc") else None
 
 
-def by_id(values: Given, ids: np.ndarray | None) -> Given:
+def by_id[Given](values: Given, ids: np.ndarray | None) -> Given:
     """A pandas series or frame in the order of `ids`, if its index holds just those. Anything else is as it was."""
     series: Any = values
     if ids is None or not hasattr(series, "iloc") or len(series) != len(ids) or series.index.nlevels > 1:

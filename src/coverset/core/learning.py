@@ -48,7 +48,7 @@ class Ridge(NamedTuple):
     dual: np.ndarray
 
     @classmethod
-    def fitted(cls, features: np.ndarray, targets: np.ndarray, penalty: float) -> "Ridge":
+    def fitted(cls, features: np.ndarray, targets: np.ndarray, penalty: float) -> Ridge:
         inverse = np.linalg.inv(features @ features.T + penalty * np.eye(len(features), dtype=features.dtype))
         return cls(inverse, inverse @ targets)
 
@@ -162,7 +162,7 @@ class Learner:
     """
 
     prior: Prior
-    plain: "Calibration"
+    plain: Calibration
     labelled: Outputs
     sharpness: float = 1.0
 
@@ -182,7 +182,7 @@ class Learner:
             self._refits[embedded, witnessed] = Refit(self.prior.start(images), self.plain.labels)
         return self._refits[embedded, witnessed]
 
-    def learnt(self, new: Outputs, calibration: "Calibration") -> Outputs:
+    def learnt(self, new: Outputs, calibration: Calibration) -> Outputs:
         """`new`, which `plain` has accepted, with learnt logits. The model's own top class stays in the signals."""
         cells = calibration.partition.rows_of(new.groups, len(new))
         embedded = new.signals.comparable("embedding", self.labelled.signals)
@@ -213,7 +213,7 @@ class Learner:
 
 
 def _at_ranks(
-    scores: np.ndarray, ranks: np.ndarray, cells: np.ndarray, calibration: "Calibration"
+    scores: np.ndarray, ranks: np.ndarray, cells: np.ndarray, calibration: Calibration
 ) -> np.ndarray:
     """The nearest scores that have just `ranks` of their cell's calibration scores below them.
 

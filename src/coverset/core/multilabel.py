@@ -58,7 +58,7 @@ class MultiLabelCalibration:
         assumes = f"{DRAWN_ALIKE}."
         return Guarantee("exact", 1 - self.alpha, "the images that have any", assumes, multilabel=True)
 
-    def with_alpha(self, alpha: float) -> "MultiLabelCalibration":
+    def with_alpha(self, alpha: float) -> MultiLabelCalibration:
         """The same calibration at another miss rate."""
         changed = replace(self, alpha=check_alpha(alpha))
         needed = images_needed(changed.alpha)

@@ -100,7 +100,7 @@ class Outputs:
     def __len__(self) -> int:
         return len(self.logits)
 
-    def __getitem__(self, rows: Any) -> "Outputs":
+    def __getitem__(self, rows: Any) -> Outputs:
         """The outputs of some images, chosen by a slice, indices or a mask."""
         rows = [rows] if isinstance(rows, int | np.integer) else rows
         return replace(

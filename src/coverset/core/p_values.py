@@ -27,7 +27,7 @@ class PValues:
         """1 less the second largest p-value (n,): the highest level at which the set has one class."""
         return 1 - np.partition(self.values, -2, axis=1)[:, -2]
 
-    def agreeing_with(self, mask: np.ndarray, alpha: float) -> "PValues":
+    def agreeing_with(self, mask: np.ndarray, alpha: float) -> PValues:
         """These p-values, each moved the least that puts it on the side of `alpha` that `mask` says."""
         kept = np.maximum(self.values, min(1.0, alpha * _JUST_ABOVE))
         dropped = np.minimum(self.values, alpha)

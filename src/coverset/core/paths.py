@@ -6,7 +6,7 @@ from pathlib import Path
 
 from coverset.core.errors import CoversetError
 
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 
 def existing_file(path: PathLike) -> Path:

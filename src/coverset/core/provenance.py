@@ -36,7 +36,7 @@ class ModelRecord:
             replace(self, source=self.source and re.sub(r"(?:[A-Za-z]:)?[/\\][^@]*[/\\]", "", self.source))
         )
 
-    def check_same(self, other: "ModelRecord", what: str = "model") -> None:
+    def check_same(self, other: ModelRecord, what: str = "model") -> None:
         # After a "+" comes the hash of weights outside the state dict, which format 1 did not record.
         if self.fingerprint not in (other.fingerprint, other.fingerprint.partition("+")[0]):
             raise CoversetError(
@@ -61,7 +61,7 @@ class Assumption:
     text: str
     estimated: bool = False
 
-    def with_other(self, other: "Assumption | None") -> "Assumption":
+    def with_other(self, other: Assumption | None) -> Assumption:
         if other is None:
             return self
         return Assumption(f"{self.text} {other.text}", self.estimated or other.estimated)

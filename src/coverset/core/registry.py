@@ -5,14 +5,11 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from importlib import import_module
 from inspect import isabstract
-from typing import Generic, TypeVar
 
 from coverset.core.errors import check_choice
 
-Method = TypeVar("Method")
 
-
-class Registry(Mapping[str, Method], Generic[Method]):
+class Registry[Method](Mapping[str, Method]):
     """The methods of one kind. `what` is that kind's name in messages.
 
     >>> colours = Registry[str]("colour")

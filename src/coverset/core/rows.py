@@ -93,7 +93,7 @@ class Rows:
         """The number of each row (r,)."""
         return np.arange(len(self.values))
 
-    def __getitem__(self, chosen: np.ndarray) -> "Rows":
+    def __getitem__(self, chosen: np.ndarray) -> Rows:
         return Rows(self.values[chosen], "logits" if self.from_logits else "probabilities")
 
     def likeliest(self, count: int) -> np.ndarray:

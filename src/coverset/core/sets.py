@@ -95,7 +95,7 @@ class PredictionSets:
     @classmethod
     def of(
         cls, outputs: Outputs, calibration: Calibrated, mask: np.ndarray, top: np.ndarray
-    ) -> "PredictionSets":
+    ) -> PredictionSets:
         """Sets that carry what is known of the images behind `outputs`."""
         return cls(
             mask,
@@ -113,7 +113,7 @@ class PredictionSets:
             calibration=calibration,
         )
 
-    def tested(self, shift: Shift) -> "PredictionSets":
+    def tested(self, shift: Shift) -> PredictionSets:
         """These sets with a test's result. Once a shift is found, they are not exact, and none is accepted."""
         guarantee = self.guarantee
         if shift.found and guarantee.kind == "exact":
@@ -276,7 +276,7 @@ class PredictionSets:
             notes.append(f"not certified: {self.unproved[row]}")
         return "; ".join(notes)
 
-    def to_pandas(self) -> "pandas.DataFrame":
+    def to_pandas(self) -> pandas.DataFrame:
         """`records` as a data frame. It needs pandas."""
         import pandas
 

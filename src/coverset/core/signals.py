@@ -41,22 +41,22 @@ class Signals(Mapping[str, np.ndarray]):
     __hash__ = object.__hash__
 
     @classmethod
-    def of(cls, arrays: Mapping[str, np.ndarray]) -> "Signals":
+    def of(cls, arrays: Mapping[str, np.ndarray]) -> Signals:
         known = {name: array for name, array in arrays.items() if name in _KNOWN}
         others = {name: array for name, array in arrays.items() if name not in _KNOWN}
         return cls(**known, others=others)
 
-    def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Signals":
+    def map(self, change: Callable[[np.ndarray], np.ndarray]) -> Signals:
         return Signals.of({name: change(array) for name, array in self.items()})
 
-    def rows(self, chosen: np.ndarray | slice | list[int]) -> "Signals":
+    def rows(self, chosen: np.ndarray | slice | list[int]) -> Signals:
         return self.map(lambda array: array[chosen])
 
-    def comparable(self, name: str, other: "Signals") -> bool:
+    def comparable(self, name: str, other: Signals) -> bool:
         """Whether both have this signal, in the same shape for each image."""
         return name in self and name in other and self[name].shape[1:] == other[name].shape[1:]
 
-    def __or__(self, more: Mapping[str, np.ndarray]) -> "Signals":
+    def __or__(self, more: Mapping[str, np.ndarray]) -> Signals:
         return Signals.of({**self, **more})
 
     def __getitem__(self, name: str) -> np.ndarray:

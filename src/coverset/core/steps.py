@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, KeysView, Mapping, Set
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from coverset.core.bands import band_names
 from coverset.core.errors import CoversetError, check_choice, check_count, listing
 
 # An array or a tensor whose last two axes are height and width.
-Images = TypeVar("Images", bound=Any)
 
 FITS = ("center", "squash", "border", "square")
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
@@ -110,7 +109,7 @@ class Steps:
         height, width = self.size
         return self.resize_to or (math.floor(height / self.crop), math.floor(width / self.crop))
 
-    def check_same(self, other: "Steps") -> None:
+    def check_same(self, other: Steps) -> None:
         """Refuse `other` steps, if they would give the network other pixels than these do."""
         for step in fields(Steps):
             ours = getattr(self, step.name)
@@ -125,7 +124,7 @@ class Steps:
                     "Use the same, or calibrate again."
                 )
 
-    def plan(self, images: Images) -> tuple[Images, list[int]]:
+    def plan[Images: Any](self, images: Images) -> tuple[Images, list[int]]:
         """The part of `images` to resize, and the size to give it before the crop."""
         height, width = images.shape[-2:]
         new_height, new_width = self.size_before_crop
@@ -145,13 +144,13 @@ class Steps:
             images = self.centre(images, side, side)
         return images, [new_height, new_width]
 
-    def padding(self, resized: Images) -> Padding:
+    def padding[Images: Any](self, resized: Images) -> Padding:
         """What `resized` images lack of `size`."""
         rows = max(0, self.size[0] - resized.shape[-2])
         columns = max(0, self.size[1] - resized.shape[-1])
         return Padding(columns // 2, columns - columns // 2, rows // 2, rows - rows // 2)
 
-    def centre(self, images: Images, height: int, width: int) -> Images:
+    def centre[Images: Any](self, images: Images, height: int, width: int) -> Images:
         to_pixel = round if self.crop_rounding == "nearest" else math.floor
         top = to_pixel((images.shape[-2] - height) / 2)
         left = to_pixel((images.shape[-1] - width) / 2)
@@ -237,7 +236,7 @@ def _floats(given: Any) -> np.ndarray:
     try:
         if np.asarray(given).dtype != bool:
             return np.asarray(given, dtype=np.float64).ravel()
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         pass
     return np.empty(0)
 

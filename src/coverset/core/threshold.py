@@ -19,7 +19,7 @@ _ROUNDING = 1 - 8 * np.finfo(np.float64).eps
 def check_alpha(alpha: Any, name: str = "alpha") -> float:
     try:
         value = float(Fraction(str(alpha)))  # by way of text, a float32 0.1 stays 0.1
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         value = float("nan")
     if not 0 < value < 1:
         hint = " It is the share of misses to allow: for 90% coverage, use 0.1." * (name == "alpha")
@@ -76,7 +76,9 @@ class Cells:
             counts = np.bincount(cells)
             present = np.flatnonzero(counts)
             edges = [0, *np.cumsum(counts[present]).tolist()]
-            self.spans = dict(zip(present.tolist(), map(slice, edges, edges[1:]), strict=True))
+            self.spans = dict(
+                zip(present.tolist(), map(slice, edges[:-1], edges[1:], strict=True), strict=True)
+            )
         # Without weights a threshold needs no sort, so that is left until there are p-values to give.
         self._scores = scores[order]
         if weights is not None:

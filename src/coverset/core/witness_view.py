@@ -28,20 +28,20 @@ class WitnessView:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def of_images(self, chosen: np.ndarray) -> "WitnessView":
+    def of_images(self, chosen: np.ndarray) -> WitnessView:
         """The view of a selection of the images, which are numbered anew. `chosen` are their present numbers."""
         seen = np.flatnonzero(np.isin(chosen, self.rows))
         return replace(self, rows=seen, embedding=self.embedding[np.searchsorted(self.rows, chosen[seen])])
 
     @staticmethod
-    def joined(views: "list[tuple[int, WitnessView]]") -> "WitnessView":
+    def joined(views: list[tuple[int, WitnessView]]) -> WitnessView:
         """Views of successive parts, each with the number of its first image. Those unlike the last are dropped."""
         _, last = views[-1]
         alike = [(start, view) for start, view in views if view.is_like(last)]
         rows = np.concatenate([start + view.rows for start, view in alike])
         return replace(last, rows=rows, embedding=np.concatenate([view.embedding for _, view in alike]))
 
-    def is_like(self, other: "WitnessView") -> bool:
+    def is_like(self, other: WitnessView) -> bool:
         """Whether both views hold embeddings that can be compared."""
         same_network = self.name == other.name and self.embedding.shape[1:] == other.embedding.shape[1:]
         return bool(self and other) and same_network and self.bands == other.bands

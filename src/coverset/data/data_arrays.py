@@ -25,7 +25,7 @@ def is_data_array(data: object) -> bool:
     return len(sizes) - len(others) == 2 and (len(others) < 2 or "time" in others)
 
 
-def as_product(scene: Any, owner: object) -> "Product":
+def as_product(scene: Any, owner: object) -> Product:
     """The scene in a temporary file, which lasts as long as `owner`. A Dataset's variables are its bands."""
     import rioxarray  # noqa: F401, for `.rio`
 

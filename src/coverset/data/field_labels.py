@@ -36,7 +36,7 @@ class Pixels(NamedTuple):
         """The number of each one's feature, from 1, and its row and column."""
         return [f"{feature + 1}:{row}_{column}" for row, column, feature in np.transpose(self).tolist()]
 
-    def some(self, chosen: np.ndarray) -> "Pixels":
+    def some(self, chosen: np.ndarray) -> Pixels:
         return Pixels(*(each[chosen] for each in self))
 
 

@@ -28,9 +28,7 @@ class TrainedScene:
     labels: str
 
     @classmethod
-    def of(
-        cls, record: SceneRecord, grid: "Grid", windows: np.ndarray, features: np.ndarray
-    ) -> "TrainedScene":
+    def of(cls, record: SceneRecord, grid: Grid, windows: np.ndarray, features: np.ndarray) -> TrainedScene:
         """From the `windows` (n, 4) around points, and all the labelled `features`, both in pixels of `grid`."""
         import shapely
 
@@ -46,11 +44,11 @@ class TrainedScene:
         return asdict(self)
 
     @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> "TrainedScene":
+    def from_fields(cls, fields: dict[str, Any]) -> TrainedScene:
         record = SceneRecord(**fields["record"] | {"window": tuple(fields["record"]["window"])})
         return cls(record, fields["crs"], fields["ground"], fields["labels"])
 
-    def overlaps(self, grid: "Grid", windows: np.ndarray) -> np.ndarray:
+    def overlaps(self, grid: Grid, windows: np.ndarray) -> np.ndarray:
         """Which `windows` (n, 4), as left, top, right and bottom in `grid`, show some of that ground."""
         import shapely
 
@@ -58,14 +56,14 @@ class TrainedScene:
         found, _ = shapely.STRtree(self._in_pixels(self.ground, grid)).query(boxes, predicate="intersects")
         return np.isin(np.arange(len(windows)), found)
 
-    def labels_in(self, grid: "Grid") -> np.ndarray:
+    def labels_in(self, grid: Grid) -> np.ndarray:
         """The column and the row (n, 2) of the centre of each training label that lies in `grid`."""
         import shapely
 
         points = shapely.get_coordinates(self._in_pixels(self.labels, grid))
         return points[((points >= 0) & (points <= grid.shape[::-1])).all(axis=1)]
 
-    def fields_in(self, grid: "Grid") -> str:
+    def fields_in(self, grid: Grid) -> str:
         """The ground in `grid` that is more than a point's window, in columns and rows, as WKB in hexadecimal."""
         import shapely
 
@@ -76,7 +74,7 @@ class TrainedScene:
         inside = shapely.intersects(shapes, shapely.box(0, 0, *grid.shape[::-1]))
         return shapely.to_wkb(shapely.GeometryCollection(list(shapes[large & inside])), hex=True)
 
-    def _in_pixels(self, text: str, grid: "Grid") -> np.ndarray:
+    def _in_pixels(self, text: str, grid: Grid) -> np.ndarray:
         import shapely
 
         from coverset.data.vectors import Places

@@ -24,7 +24,7 @@ class Grid:
     shape: tuple[int, int]
 
     @classmethod
-    def of(cls, raster: DatasetReader) -> "Grid":
+    def of(cls, raster: DatasetReader) -> Grid:
         return cls(raster.crs, raster.transform, raster.shape)
 
     @property
@@ -32,12 +32,12 @@ class Grid:
         """The side in metres of the middle pixel."""
         return Ground(self.crs, self.transform).resolution(self.shape[1] / 2, self.shape[0] / 2)
 
-    def coarser(self, factor: float) -> "Grid":
+    def coarser(self, factor: float) -> Grid:
         """The same ground in pixels whose sides are `factor` times as long."""
         height, width = (max(1, math.floor(side / factor + 1e-6)) for side in self.shape)
         return Grid(self.crs, self.transform @ Affine.scale(factor), (height, width))
 
-    def share_of(self, other: "Grid") -> float:
+    def share_of(self, other: Grid) -> float:
         """About how much of `other` this grid covers."""
         height, width = self.shape
         x, y = self.transform @ (np.array([0, width, width, 0]), np.array([0, 0, height, height]))

@@ -17,7 +17,7 @@ class LabelNames:
     pairs: dict[str, str]
 
     @classmethod
-    def of(cls, table: Table, labels: Column) -> "LabelNames":
+    def of(cls, table: Table, labels: Column) -> LabelNames:
         """There are pairs if just one column gives them."""
         found = [pairs for column in table.columns if (pairs := _pairs(labels, column))]
         return cls(found[0] if len(found) == 1 else {})

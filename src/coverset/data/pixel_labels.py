@@ -40,10 +40,10 @@ class _Sample(NamedTuple):
     codes: np.ndarray
     cells: np.ndarray
 
-    def rows(self, chosen: np.ndarray) -> "_Sample":
+    def rows(self, chosen: np.ndarray) -> _Sample:
         return _Sample(*(column[chosen] for column in self))
 
-    def joined(self, other: "_Sample") -> "_Sample":
+    def joined(self, other: _Sample) -> _Sample:
         return _Sample(*map(np.concatenate, zip(self, other, strict=True)))
 
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from rasterio.errors import RasterioError
@@ -24,8 +24,6 @@ from coverset.data.raster_bands import RasterBands
 from coverset.data.raster_files import open_scene
 from coverset.data.rasters import limited_cache
 from coverset.data.source import check_nodata
-
-Result = TypeVar("Result")
 
 _BLOCK_SIDE = 256
 _BLOCK_VALUES = 1 << 20
@@ -94,7 +92,7 @@ def pixel_blocks(
         yield reader.read(bands, window)
 
 
-def map_blocks(
+def map_blocks[Result](
     path: PathLike,
     work: Callable[[PixelBlock], Result],
     *,

@@ -37,7 +37,7 @@ class RasterMask:
     clear: float = 0
 
     @classmethod
-    def of(cls, band: Band, grid: Grid, clear: float = 0) -> "RasterMask":
+    def of(cls, band: Band, grid: Grid, clear: float = 0) -> RasterMask:
         # A pixel is hidden if any part of it is. The greatest of a quality band's codes means nothing.
         resampling = Resampling.nearest if band.name or clear else Resampling.max
         return cls(on_grid(band, grid, resampling), band.name.upper(), band.file, clear)

@@ -126,6 +126,6 @@ def _open_path(given: str | os.PathLike[str], label_column: str | None, id_colum
 def _stack(path: Path) -> np.ndarray | None:
     try:
         array = np.load(path, mmap_mode="r", allow_pickle=False)
-    except (ValueError, EOFError, OSError):
+    except ValueError, EOFError, OSError:
         return None  # reported when it is read as one image
     return array if getattr(array, "ndim", 0) == 4 else None

@@ -3,16 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Protocol, TypeVar
+from typing import Protocol
 
-Result = TypeVar("Result")
 Chunk = Sequence[int]
 
 
 class Engine(Protocol):
     """Runs chunks in other processes."""
 
-    def run(self, work: Callable[[Chunk], Result], chunks: list[Chunk]) -> Iterator[tuple[int, Result]]:
+    def run[Result](
+        self, work: Callable[[Chunk], Result], chunks: list[Chunk]
+    ) -> Iterator[tuple[int, Result]]:
         """Each chunk's number and result, in any order."""
 
 

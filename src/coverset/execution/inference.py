@@ -31,7 +31,7 @@ _STATISTICS_ROWS = 16
 _LARGEST_HALF_FLOAT = 6e4
 
 # Changes an image at its own size, before the networks see it.
-Change = Callable[[Loaded], np.ndarray]
+type Change = Callable[[Loaded], np.ndarray]
 
 
 class AddedNoise(Protocol):

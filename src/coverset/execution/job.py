@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from coverset.execution.engines import Chunk, Engine
 from coverset.execution.journal import Journal
@@ -10,8 +10,6 @@ from coverset.execution.loop import chunked, distribute, map_chunks
 from coverset.execution.processes import read_ahead, reader_count
 from coverset.execution.reading import Reader
 from coverset.execution.spool import Columns, joined
-
-Decoded = TypeVar("Decoded")
 
 
 class _Done(NamedTuple):
@@ -22,7 +20,7 @@ class _Done(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job(Generic[Decoded]):
+class Job[Decoded]:
     """`run(read(chunk))` for each chunk. `read` gives something false if no image was usable.
 
     Only `run` may use a GPU, so that other processes can read for it.

@@ -57,7 +57,7 @@ class Loaded:
         return self.facts.height, self.facts.width
 
     @property
-    def pixels(self) -> "torch.Tensor":
+    def pixels(self) -> torch.Tensor:
         import torch
 
         return torch.from_numpy(self.values)

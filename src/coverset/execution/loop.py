@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from coverset.core.blocks import thread_count
-from coverset.execution.engines import Chunk, Engine, Result
+from coverset.execution.engines import Chunk, Engine
 
 _MOST_WORKERS = 8
 
@@ -31,7 +31,7 @@ def chunked(count: int, size: int) -> list[Chunk]:
     return [range(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def map_chunks(
+def map_chunks[Result](
     work: Callable[[Any], Result],
     chunks: list[Chunk],
     description: str,
@@ -61,7 +61,7 @@ def map_chunks(
             yield result
 
 
-def _in_threads(
+def _in_threads[Result](
     run: Callable[[object], Result], inputs: Iterable[object], workers: int, threads: int
 ) -> Iterator[Result]:
     pool = ThreadPoolExecutor(workers, initializer=use_threads, initargs=(threads // workers,))
@@ -84,7 +84,7 @@ def use_threads(count: int) -> None:
         torch.set_num_threads(count)
 
 
-def distribute(
+def distribute[Result](
     work: Callable[[Chunk], Result], chunks: list[Chunk], description: str, engine: Engine | None
 ) -> Iterator[tuple[int, Result]]:
     """Each chunk's number and result, in any order. With an `engine`, `work` runs in other processes."""

@@ -140,7 +140,7 @@ class PixelPass:
 class LabelledPass(PixelPass):
     """A pixel model at work on the blocks that hold the pixels of `windows`."""
 
-    def __init__(self, network: Network, windows: "LabelledWindows") -> None:
+    def __init__(self, network: Network, windows: LabelledWindows) -> None:
         whole = Blocks(windows.imagery, windows.scene_record)
         whole.description = windows.description
         self.windows = windows

@@ -7,11 +7,10 @@ import shutil
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from coverset.core.errors import CoversetError
 
-T = TypeVar("T")
 _MOST_READERS = 16
 # A process takes about as long to start as a chunk takes to read.
 _CHUNKS_A_READER = 2
@@ -38,7 +37,9 @@ def reader_count(chunks: int) -> int:
     return min(len(os.sched_getaffinity(0)), _MOST_READERS, chunks // _CHUNKS_A_READER)
 
 
-def read_ahead(read: Callable[[Sequence[int]], T], chunks: list[Sequence[int]], readers: int) -> Iterator[T]:
+def read_ahead[T](
+    read: Callable[[Sequence[int]], T], chunks: list[Sequence[int]], readers: int
+) -> Iterator[T]:
     """`read` of each chunk, in order. Threads share one interpreter, and cannot decode as fast as a GPU runs."""
     import torch
 

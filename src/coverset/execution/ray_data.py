@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from coverset.core.errors import CoversetError, check_count, explaining_imports
-from coverset.execution.engines import Chunk, Result, default_engine
+from coverset.execution.engines import Chunk, default_engine
 from coverset.execution.loop import use_threads
 from coverset.execution.processes import packed, unpacked
 from coverset.models.plugins import USER_MODULES
@@ -102,7 +102,9 @@ class Ray:
             )
         return room
 
-    def run(self, work: Callable[[Chunk], Result], chunks: list[Chunk]) -> Iterator[tuple[int, Result]]:
+    def run[Result](
+        self, work: Callable[[Chunk], Result], chunks: list[Chunk]
+    ) -> Iterator[tuple[int, Result]]:
         """Each chunk's number and result, as they finish. Ray restarts a lost worker and redoes its chunk."""
         with self._connected():
             import ray

@@ -9,7 +9,7 @@ import numpy as np
 
 from coverset.core.errors import CoversetError
 
-Columns = dict[str, np.ndarray]
+type Columns = dict[str, np.ndarray]
 # A longer column moves to a temporary file, and comes back mapped.
 MOST_IN_MEMORY = 16 << 20
 

@@ -43,7 +43,7 @@ class Witness:
         self._lock = threading.Lock()
 
     @classmethod
-    def named(cls, name: str | None, device: str | None = None) -> "Witness | None":
+    def named(cls, name: str | None, device: str | None = None) -> Witness | None:
         """The witness that a user asked for: "auto", "none" or "timm:NAME". A wrong name is refused at once."""
         if name is None or name == "none":
             return None
@@ -78,7 +78,7 @@ class Witness:
             seen, embedding = _embedded(network, reader, places, bands)
         return replace(outputs, witness=WitnessView(self.name, bands, rows[np.isin(places, seen)], embedding))
 
-    def _loaded(self) -> "Model | None":
+    def _loaded(self) -> Model | None:
         with self._lock:
             if self._network is None and self._missing is None:
                 try:
@@ -89,7 +89,7 @@ class Witness:
             return self._network
 
 
-def _load(name: str, device: str | None) -> "Model":
+def _load(name: str, device: str | None) -> Model:
     if find_spec("timm") is None:
         raise CoversetError('It needs timm, which the extra "vision" installs.')
     from coverset.models.witness import load_witness
@@ -107,7 +107,7 @@ def visible_bands(names: Sequence[str] | None, count: int) -> tuple[int, ...]:
 
 
 def _embedded(
-    network: "Model", reader: Reader, places: np.ndarray, bands: tuple[int, ...]
+    network: Model, reader: Reader, places: np.ndarray, bands: tuple[int, ...]
 ) -> tuple[list[int], np.ndarray]:
     """The images at `places` that could be read, and their embeddings."""
     from coverset.models.witness import as_photo

@@ -16,9 +16,9 @@ import torch
 from coverset.core.errors import CoversetError, listing
 from coverset.models.settings import MissingSettingError
 
-Tensors = dict[str, torch.Tensor]
+type Tensors = dict[str, torch.Tensor]
 # The keys of nested dictionaries that lead to a state dict.
-Place = tuple[str, ...]
+type Place = tuple[str, ...]
 
 # timm's own loader takes these averaged weights before the raw ones. Elsewhere a name proves nothing:
 # MMEngine keeps the raw weights under "ema_state_dict".
@@ -42,7 +42,7 @@ class _Copy:
     def key(self) -> str:
         return ".".join((*self.place, self.prefix)).strip(".")
 
-    def equals(self, other: "_Copy") -> bool:
+    def equals(self, other: _Copy) -> bool:
         return self.tensors.keys() == other.tensors.keys() and all(
             torch.equal(tensor, other.tensors[name]) for name, tensor in self.tensors.items()
         )

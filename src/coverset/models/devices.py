@@ -12,7 +12,7 @@ def choose_device(device: str | torch.device | None) -> torch.device:
     try:
         chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         torch.empty(0, device=chosen)
-    except (RuntimeError, AssertionError, TypeError, ImportError):
+    except RuntimeError, AssertionError, TypeError, ImportError:
         raise CoversetError(
             f"The device {device!r} is not available here. Leave it out, or use cpu."
         ) from None

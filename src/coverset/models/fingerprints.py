@@ -12,7 +12,7 @@ from coverset.core.inputs import to_numpy
 # The unsaved tensors of these libraries' layers follow from the architecture, and change with the version.
 _LIBRARIES = ("torch", "torchvision", "timm", "transformers")
 
-Named = tuple[str, torch.Tensor | np.ndarray]
+type Named = tuple[str, torch.Tensor | np.ndarray]
 
 
 def fingerprint_of(module: nn.Module) -> str:

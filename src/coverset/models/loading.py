@@ -14,7 +14,7 @@ from coverset.models.onnx_files import onnx_files
 from coverset.models.plugins import file_of
 from coverset.models.settings import COMMON_SETTINGS, MissingSettingError, Settings
 
-Kind = Literal["timm", "checkpoint", "hf", "py", "onnx", "weights"]
+type Kind = Literal["timm", "checkpoint", "hf", "py", "onnx", "weights"]
 
 # The settings that only one kind of model takes.
 _OWN_SETTINGS: dict[Kind, tuple[str, ...]] = {
@@ -33,7 +33,7 @@ class _Source:
     file: str = ""
 
     @classmethod
-    def parse(cls, text: str) -> "_Source":
+    def parse(cls, text: str) -> _Source:
         prefix, _, name = text.partition(":")
         if prefix == "timm":
             architecture, at, file = name.partition("@")
@@ -45,7 +45,7 @@ class _Source:
             return cls("py", name)
         return cls("onnx" if Path(text).suffix.lower() == ".onnx" else "weights", file=text)
 
-    def resolved(self) -> "_Source":
+    def resolved(self) -> _Source:
         """With the full path of its file, which must exist."""
         if self.kind in ("timm", "hf", "py"):
             return self

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 PRECISIONS = ("auto", "float32", "bfloat16", "int8")
 
 # Changes a stack of images at their own size. It also gets their positions among all the images.
-Change = Callable[[torch.Tensor, list[int]], torch.Tensor]
+type Change = Callable[[torch.Tensor, list[int]], torch.Tensor]
 
 
 class Model(Network):
@@ -65,7 +65,7 @@ class Model(Network):
     """
 
     preprocessing: Preprocessing
-    training: "TrainingSummary | None" = None
+    training: TrainingSummary | None = None
     # The arguments of the `Noise` that `train` added, if it added any.
     trained_noise: dict[str, Any] | None = None
 
@@ -165,7 +165,7 @@ class Model(Network):
             model._asked_precision = precision
         return model
 
-    def with_settings(self, settings: Settings) -> "Model":
+    def with_settings(self, settings: Settings) -> Model:
         """The same weights, with their record of training, under other settings."""
         own = asdict(self.preprocessing) | {
             "classes": self._all_classes or None,
@@ -185,7 +185,7 @@ class Model(Network):
         model.was_training = self.was_training
         return model
 
-    def tuned(self, module: nn.Module, by: str) -> "Model":
+    def tuned(self, module: nn.Module, by: str) -> Model:
         """This model with `module`, a copy of its own that was fitted to new images. It keeps its identity."""
         model = self._shallow_copy()
         model.fingerprint = self.fingerprint
@@ -195,7 +195,7 @@ class Model(Network):
         model._lock = threading.RLock()
         return model
 
-    def in_torch(self) -> "Model":
+    def in_torch(self) -> Model:
         return self
 
     def fit_image(self, pixels: np.ndarray) -> np.ndarray:
@@ -255,7 +255,7 @@ class Model(Network):
             # One batch at a time bounds a GPU's memory; on a CPU, each core runs its own.
             with self._lock if self.on_gpu else nullcontext():
                 logits, embedding = runner(batch)
-        except (torch.OutOfMemoryError, MemoryError, CoversetError):
+        except torch.OutOfMemoryError, MemoryError, CoversetError:
             raise
         except Exception as error:  # the module is the user's code, and may raise anything
             raise CoversetError(
@@ -279,7 +279,7 @@ class Model(Network):
             try:
                 runner(probe)
                 return runner
-            except (RuntimeError, TypeError):
+            except RuntimeError, TypeError:
                 if self._asked_precision != "auto":
                     raise
         return Runner(self.module, probe, bf16=False)

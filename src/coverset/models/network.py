@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from coverset.models.model import Model
 
 # An array or a tensor (images, classes).
-Scores = TypeVar("Scores", bound=Any)
 
 
 class Network(ABC):
@@ -31,7 +30,7 @@ class Network(ABC):
     source: str | None = None
     role = "classifier"
     trained_on: np.ndarray = np.empty(0, dtype=np.int64)
-    trained_scene: "TrainedScene | None" = None
+    trained_scene: TrainedScene | None = None
     tuned_by: str | None = None
 
     def __init__(self, classes: ClassNames | None, subset: Any) -> None:
@@ -84,7 +83,7 @@ class Network(ABC):
         vars(model).update(vars(self))
         return model
 
-    def checked(self, outputs: Scores, images: int) -> Scores:
+    def checked[Scores: Any](self, outputs: Scores, images: int) -> Scores:
         """The outputs of the chosen classes."""
         if len(outputs) != images:
             raise CoversetError(f"The model returned {len(outputs)} rows for {images} images.")
@@ -137,7 +136,7 @@ class Network(ABC):
         """Outputs (n, classes) and embeddings (n, features or 0) of a stack of `fit_image`'s results."""
 
     @abstractmethod
-    def in_torch(self) -> "Model":
+    def in_torch(self) -> Model:
         """The same network for the jobs that need torch, such as adding noise."""
 
 

@@ -15,7 +15,7 @@ _FLOATS = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(d
 _SCORE_NAMES = ("logits", "probabilities", "probs")
 
 # The lengths of a tensor's axes, or None where the graph leaves one open.
-Shape = list[int | None]
+type Shape = list[int | None]
 
 
 class Graph:

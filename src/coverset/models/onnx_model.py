@@ -100,7 +100,7 @@ class OnnxModel(Network):
             raise CoversetError(f"{self.source} gives one answer for an image, and none for each pixel.")
         return maps
 
-    def in_torch(self) -> "Model":
+    def in_torch(self) -> Model:
         import torch
 
         from coverset.models.model import Model

@@ -11,7 +11,7 @@ from coverset.core.steps import Steps
 from coverset.models.network import Network
 
 # From normalised images (n, bands, h, w) to outputs (n, h, w, classes), less any edge that the network uses up.
-PixelFunction = Callable[[np.ndarray], np.ndarray]
+type PixelFunction = Callable[[np.ndarray], np.ndarray]
 
 _SEGMENTATION_WINDOW = 256
 _MARGIN_SHARE = 1 / 8

@@ -63,7 +63,7 @@ class Runner:
         tolerance = (1e-2 if probe.is_cuda else 2e-3) * float(reference.abs().max())
         try:
             return torch.allclose(self(probe)[0], reference, atol=tolerance)
-        except (RuntimeError, AttributeError):
+        except RuntimeError, AttributeError:
             return False
 
     def _try_folding(self, probe: torch.Tensor, reference: torch.Tensor) -> None:

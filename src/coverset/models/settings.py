@@ -10,7 +10,7 @@ from coverset.core.errors import CoversetError
 from coverset.core.steps import Steps
 
 # Keywords of `Model`, as a user or a library gives them. `Model` checks them.
-Settings = dict[str, Any]
+type Settings = dict[str, Any]
 
 STEP_SETTINGS = tuple(step.name for step in fields(Steps))
 COMMON_SETTINGS = ("classes", "subset", *STEP_SETTINGS)

@@ -68,7 +68,7 @@ class Header:
         return json.dumps(fields)
 
     @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> "Header":
+    def from_fields(cls, fields: dict[str, Any]) -> Header:
         """The header that a file of the present format holds."""
         classes = fields["classes"]
         return cls(

@@ -32,7 +32,7 @@ class MonitorState(NamedTuple):
     wealth: Wealth
 
     @classmethod
-    def read(cls, facts: Facts) -> "MonitorState":
+    def read(cls, facts: Facts) -> MonitorState:
         return cls(
             unpack(Progress, facts.get("progress")),
             unpack(Bins, facts.get("bins")),

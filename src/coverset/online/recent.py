@@ -53,7 +53,7 @@ class Pool:
         return self.looks, self.checksum
 
     @classmethod
-    def read(cls, facts: Facts) -> "Pool":
+    def read(cls, facts: Facts) -> Pool:
         packed = facts.find("recent")
         return cls() if packed is None else unpack(cls, packed)
 

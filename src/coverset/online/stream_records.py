@@ -27,7 +27,7 @@ class Setup:
     half_life: float | None
 
     @classmethod
-    def of(cls, calibration: Calibration, options: TrackerOptions) -> "Setup":
+    def of(cls, calibration: Calibration, options: TrackerOptions) -> Setup:
         parts = fingerprint(calibration) | {"alpha": str(calibration.alpha)}
         return cls(parts, options.method, options.step, options.half_life)
 
@@ -65,7 +65,7 @@ class Issued:
         return _ISSUED.pack(self.number, self.label, len(self.identity)) + self.identity + self.mask
 
     @classmethod
-    def from_bytes(cls, packed: bytes) -> "Issued":
+    def from_bytes(cls, packed: bytes) -> Issued:
         number, label, identity_length = _ISSUED.unpack_from(packed)
         identity_end = _ISSUED.size + identity_length
         return cls(number, label, packed[_ISSUED.size : identity_end], packed[identity_end:])

@@ -214,7 +214,7 @@ def with_labels(found: Evaluation, trained_on: int = 0) -> Answer:
     return Answer("yes", "Yes, on images like these.", reason)
 
 
-def under_stress(result: "Stress") -> Answer:
+def under_stress(result: Stress) -> Answer:
     condition, worst = min(result.certified.items(), key=lambda item: item[1].coverage)
     answer = with_labels(worst)
     plain = result.plain["attack"].coverage

@@ -75,7 +75,7 @@ def shares(result: Assessment) -> Section:
     return Section("Areas" if result.hectares else "Class shares", text, [chart], [Table(header, rows)])
 
 
-def _draw_shares(result: Assessment, names: list[str], ax: "Axes") -> None:
+def _draw_shares(result: Assessment, names: list[str], ax: Axes) -> None:
     value, low, high = (
         100
         * np.array([[each.value, each.low, each.high] for each in map(result.shares.get, names) if each]).T

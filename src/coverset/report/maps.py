@@ -35,7 +35,7 @@ def outcome_maps(
     shape: tuple[int, int],
     outcomes: Mapping[str, Outcome],
     target: float,
-) -> "Figure":
+) -> Figure:
     """A map for each method of where its sets hit and missed. `places` (n, 2) are rows and columns."""
     from matplotlib.colors import ListedColormap
     from matplotlib.figure import Figure
@@ -76,7 +76,7 @@ class Layers:
     promise: str
     shift: Shift
     adapted: bool
-    frame: "Frame"
+    frame: Frame
 
 
 class Frame(NamedTuple):
@@ -87,7 +87,7 @@ class Frame(NamedTuple):
     down: str
 
     @classmethod
-    def of(cls, crs: Any, transform: Any, shape: Sequence[int]) -> "Frame":
+    def of(cls, crs: Any, transform: Any, shape: Sequence[int]) -> Frame:
         """In the raster's coordinates, or in its pixels if those do not run along its edges."""
         height, width = shape
         if not crs or transform.b or transform.d:
@@ -98,7 +98,7 @@ class Frame(NamedTuple):
         names = ("longitude", "latitude") if crs.is_geographic else (f"x in {system}", "y")
         return cls((left, right, bottom, top), *names)
 
-    def show(self, ax: "Axes", picture: np.ndarray, title: str, **style: Any) -> None:
+    def show(self, ax: Axes, picture: np.ndarray, title: str, **style: Any) -> None:
         ax.imshow(picture, extent=self.extent, interpolation="nearest", **style)
         ax.set(title=title, anchor="N")
         ax.set_xlabel(self.across, fontsize=8)
@@ -171,7 +171,7 @@ def _layers_of_file(path: PathLike) -> Layers:
         )
 
 
-def draw_layer(ax: "Axes", layers: Layers, layer: str) -> None:
+def draw_layer(ax: Axes, layers: Layers, layer: str) -> None:
     """The "top" class, the set "size", or the cells that are "certified"."""
     from matplotlib.colors import ListedColormap
     from matplotlib.patches import Patch

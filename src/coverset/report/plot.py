@@ -33,7 +33,7 @@ MEASURES = {
 }
 
 
-def _axes(ax: "Axes | None") -> "Axes":
+def _axes(ax: Axes | None) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
@@ -42,14 +42,14 @@ def _axes(ax: "Axes | None") -> "Axes":
     return ax
 
 
-def _named_rows(ax: "Axes", names: Sequence[str], target: float | None) -> None:
+def _named_rows(ax: Axes, names: Sequence[str], target: float | None) -> None:
     ax.set_yticks(range(len(names)), [literal(name, 22) for name in names])
     ax.set_ylim(len(names) - 0.4, -0.6)
     if target is not None:
         ax.axvline(target, color=DARK_GREY, linestyle="--", linewidth=1, label=f"target {target:g}", zorder=0)
 
 
-def _legend(ax: "Axes") -> None:
+def _legend(ax: Axes) -> None:
     ax.legend(
         loc="lower right",
         bbox_to_anchor=(1, 1),
@@ -62,7 +62,7 @@ def _legend(ax: "Axes") -> None:
     )
 
 
-def coverage(evaluation: Evaluation, *, by: str = "class", ax: "Axes | None" = None) -> "Axes":
+def coverage(evaluation: Evaluation, *, by: str = "class", ax: Axes | None = None) -> Axes:
     """Coverage of each "class" or "group" with its 95% interval. Of many, the 25 whose intervals end lowest."""
     check_choice("division", by, ("class", "group"))
     summaries = evaluation.per_class if by == "class" else evaluation.per_group
@@ -88,7 +88,7 @@ def coverage(evaluation: Evaluation, *, by: str = "class", ax: "Axes | None" = N
     return ax
 
 
-def sizes(sets: PredictionSets | np.ndarray, *, ax: "Axes | None" = None) -> "Axes":
+def sizes(sets: PredictionSets | np.ndarray, *, ax: Axes | None = None) -> Axes:
     """The share of sets of each size. Large sizes are pooled."""
     ax = _axes(ax)
     values = sets.sizes if isinstance(sets, PredictionSets) else sets
@@ -114,7 +114,7 @@ def signals_of(sets: PredictionSets) -> dict[str, tuple[np.ndarray, np.ndarray]]
     return {name: (before[name], after[name]) for name in before}
 
 
-def shift(sets: PredictionSets, *, signal: str = "confidence", ax: "Axes | None" = None) -> "Axes":
+def shift(sets: PredictionSets, *, signal: str = "confidence", ax: Axes | None = None) -> Axes:
     """One signal on the new images against the calibration's, such as "reconstruction loss"."""
     if not (signals := signals_of(sets)):
         raise CoversetError("Only the sets of a plain calibration carry signals of shift.")
@@ -124,7 +124,7 @@ def shift(sets: PredictionSets, *, signal: str = "confidence", ax: "Axes | None"
     return ax
 
 
-def draw_signal(ax: "Axes", name: str, before: np.ndarray, after: np.ndarray) -> None:
+def draw_signal(ax: Axes, name: str, before: np.ndarray, after: np.ndarray) -> None:
     # A few wild values must not squeeze the rest into one bar, so they join the outer bars.
     ends = np.concatenate([np.quantile(side, [0.005, 0.995]) for side in (before, after) if len(side)])
     edges = np.histogram_bin_edges(ends.astype(np.float64), 24)
@@ -139,9 +139,7 @@ def draw_signal(ax: "Axes", name: str, before: np.ndarray, after: np.ndarray) ->
     _legend(ax)
 
 
-def radius(
-    points: "Sequence[SweepPoint]", *, chosen: float | None = None, ax: "Axes | None" = None
-) -> "Axes":
+def radius(points: Sequence[SweepPoint], *, chosen: float | None = None, ax: Axes | None = None) -> Axes:
     """Mean set size against radius, from `sweep` or `size_by_radius`, with a line for each sigma."""
     ax = _axes(ax)
     for number, sigma in enumerate(dict.fromkeys(point.sigma for point in points)):
@@ -157,7 +155,7 @@ def radius(
     return ax
 
 
-def comparison(rows: Sequence[Comparison], *, measure: str = "mean size", ax: "Axes | None" = None) -> "Axes":
+def comparison(rows: Sequence[Comparison], *, measure: str = "mean size", ax: Axes | None = None) -> Axes:
     """One measure of `compare`'s methods, with its spread from split to split where that is known."""
     check_choice("measure", measure, MEASURES)
     ax = _axes(ax)
@@ -174,7 +172,7 @@ def comparison(rows: Sequence[Comparison], *, measure: str = "mean size", ax: "A
     return ax
 
 
-def stress(result: "Stress", *, ax: "Axes | None" = None) -> "Axes":
+def stress(result: Stress, *, ax: Axes | None = None) -> Axes:
     """Plain and certified coverage under each condition of `stress`, with 95% intervals."""
     ax = _axes(ax)
     for label, shift, marker, colour in (("plain", -0.15, "s", VERMILION), ("certified", 0.15, "o", BLUE)):
@@ -190,8 +188,8 @@ def stress(result: "Stress", *, ax: "Axes | None" = None) -> "Axes":
 
 
 def map(
-    sets: PredictionSets | PathLike, scene: object = None, *, layer: str = "size", ax: "Axes | None" = None
-) -> "Axes":
+    sets: PredictionSets | PathLike, scene: object = None, *, layer: str = "size", ax: Axes | None = None
+) -> Axes:
     """The set "size" or "top" class over a scene: of sets and their `Scene`, or of a map's file."""
     check_choice("layer", layer, ("size", "top"))
     ax = _axes(ax)

@@ -37,7 +37,7 @@ _ATTACKED = ", certified and under attack"
 
 @explaining_imports()
 def write_report(
-    result: "PredictionSets | Stress | list[Comparison] | PathLike",
+    result: PredictionSets | Stress | list[Comparison] | PathLike,
     path: PathLike,
     *,
     labels: ArrayLike | None = None,
@@ -150,7 +150,7 @@ def _assessed(sets: PredictionSets) -> list[Section]:
     return [*assessment.accuracies(result), assessment.shares(result)]
 
 
-def _of_stress(result: "Stress") -> Page:
+def _of_stress(result: Stress) -> Page:
     rows = [
         [
             condition,

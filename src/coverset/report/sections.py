@@ -115,7 +115,7 @@ def shift(sets: PredictionSets) -> list[Section]:
     return [Section("These images against the calibration's", explain_shift(sets.shift), charts)]
 
 
-def radius(points: "Sequence[SweepPoint]", chosen: float) -> Section:
+def radius(points: Sequence[SweepPoint], chosen: float) -> Section:
     text = [
         "What another radius would cost, with the same noise and calibration images.",
         "It is measured on a sample of these images, as they were given.",

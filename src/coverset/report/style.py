@@ -17,7 +17,7 @@ GREY = "#EEEEEE"
 DARK_GREY = "#444444"
 
 
-def save_figure(figure: "Figure", path: Path) -> None:
+def save_figure(figure: Figure, path: Path) -> None:
     check_destination(path, Kind.FIGURE)
     with replacing(path) as partial:
         figure.savefig(partial, dpi=110)

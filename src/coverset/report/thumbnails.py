@@ -22,7 +22,7 @@ def thumbnail(source: Source, index: int, count: int | None, names: Sequence[str
     given = source.description.image_bands
     try:
         picture = source.read(index, Wanted(len(given) if given else count, bool(given), _SIDE))
-    except (UnreadableError, CoversetError):  # it has changed since its set was made
+    except UnreadableError, CoversetError:  # it has changed since its set was made
         return None
     own = picture.names if picture.described else None
     bands = _colour_bands(len(picture.pixels), [given, own, names, picture.names])

@@ -18,7 +18,7 @@ class DefaultWithAlignment(Default, ModelAdapter):
         super().check(calibration)
         payoff.rehearsed_alignment(calibration)
 
-    def infer(self, calibration: Calibration, model: "Network", images: "Source") -> Outputs:
+    def infer(self, calibration: Calibration, model: Network, images: Source) -> Outputs:
         from coverset.shift.image_rehearsal import adapt_model
 
         return adapt_model(calibration, model, images)

@@ -165,7 +165,7 @@ def clutter(images: Tensor, strength: float, generator: Generator) -> Tensor:
     return torch.lerp(images, images.roll(1, dims=0), opacity)
 
 
-Corruption = Callable[[Tensor, float, Generator], Tensor]
+type Corruption = Callable[[Tensor, float, Generator], Tensor]
 
 FAMILIES: dict[str, tuple[Corruption, ...]] = {
     "noise": (gaussian, impulse),

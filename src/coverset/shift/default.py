@@ -23,7 +23,7 @@ from coverset.shift.signals import shared_signals
 from coverset.shift.widening import plain_coverage, widened
 
 # Runs the witness on the new images. It is called only once a shift is found.
-Look = Callable[[], WitnessView | None]
+type Look = Callable[[], WitnessView | None]
 
 # A group with fewer images than this, new or old, is judged with the others.
 _FEWEST_IN_GROUP = 10

@@ -44,7 +44,7 @@ class Forecaster:
     witness: _Witnessed | None
 
     @classmethod
-    def fitted(cls, old: Sample) -> "Forecaster":
+    def fitted(cls, old: Sample) -> Forecaster:
         assert old.labels is not None
         model = ModelOpinion.fitted(old.logits, old.labels)
         if old.witness is None:

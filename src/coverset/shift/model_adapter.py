@@ -16,5 +16,5 @@ class ModelAdapter(Adapter):
     """It needs the images, and makes the outputs that `adapt` then gets."""
 
     @abstractmethod
-    def infer(self, calibration: Calibration, model: "Network", images: "Source") -> Outputs:
+    def infer(self, calibration: Calibration, model: Network, images: Source) -> Outputs:
         """The outputs of the fitted copy. `model` is not changed."""

@@ -45,7 +45,7 @@ class ModelOpinion:
     weights: np.ndarray
 
     @classmethod
-    def fitted(cls, logits: np.ndarray, labels: np.ndarray) -> "ModelOpinion":
+    def fitted(cls, logits: np.ndarray, labels: np.ndarray) -> ModelOpinion:
         return cls(fit_weights(_with_ranks(logits), labels))
 
     def __call__(self, logits: np.ndarray) -> np.ndarray:
@@ -72,7 +72,7 @@ class WitnessOpinion:
     left_out: np.ndarray
 
     @classmethod
-    def fitted(cls, embedding: np.ndarray, labels: np.ndarray, classes: int) -> "WitnessOpinion":
+    def fitted(cls, embedding: np.ndarray, labels: np.ndarray, classes: int) -> WitnessOpinion:
         centre = embedding.mean(axis=0)
         features = with_intercept(directions(embedding, centre))
         targets = (labels[:, None] == np.arange(classes)).astype(np.float32)

@@ -38,7 +38,7 @@ class Batch:
     labels: np.ndarray
 
     @classmethod
-    def of(cls, calibration: Calibration, values: np.ndarray, labels: np.ndarray | None = None) -> "Batch":
+    def of(cls, calibration: Calibration, values: np.ndarray, labels: np.ndarray | None = None) -> Batch:
         score = calibration.score
         return cls(
             centred_logits(values, calibration.kind),
@@ -46,7 +46,7 @@ class Batch:
             np.empty(0, dtype=int) if labels is None else labels,
         )
 
-    def __getitem__(self, rows: np.ndarray) -> "Batch":
+    def __getitem__(self, rows: np.ndarray) -> Batch:
         return Batch(self.logits[rows], self.scores[rows], self.labels[rows])
 
     @cached_property
@@ -58,7 +58,7 @@ class Batch:
 
         return softmax(inverse_temperature * self.logits + bias, axis=1)
 
-    def descriptors(self, clean: "Batch") -> np.ndarray:
+    def descriptors(self, clean: Batch) -> np.ndarray:
         """Confidence, confidence once the batch's common bias is removed, and the spread of the logits.
 
         A corrupted batch is often confidently wrong, all in one way. The last two see through that.

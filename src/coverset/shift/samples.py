@@ -37,7 +37,7 @@ class Sample:
     def __len__(self) -> int:
         return len(self.logits)
 
-    def __getitem__(self, rows: np.ndarray) -> "Sample":
+    def __getitem__(self, rows: np.ndarray) -> Sample:
         return replace(self, **{name: array[rows] for name, array in vars(self).items() if array is not None})
 
     @property

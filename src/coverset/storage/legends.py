@@ -39,7 +39,7 @@ class Legend(NamedTuple):
     codes: list[int] | None
 
     @classmethod
-    def of(cls, classes: Classes) -> "Legend":
+    def of(cls, classes: Classes) -> Legend:
         others = [aliases[0] if len(aliases) == 1 else "" for aliases in classes.aliases]
         if classes.named and (codes := _as_codes(list(classes))):
             return cls(others if others and all(others) else list(classes), codes)

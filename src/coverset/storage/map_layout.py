@@ -11,7 +11,7 @@ from coverset.core.errors import CoversetError
 from coverset.core.sets import PredictionSets
 from coverset.storage.legends import Legend
 
-Mark = Literal["certified", "accepted"]
+type Mark = Literal["certified", "accepted"]
 
 CLASS_CODE = "class code"
 VALID_SHARE = "valid share"

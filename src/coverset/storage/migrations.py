@@ -11,7 +11,7 @@ from coverset.core.signals import Signals
 from coverset.core.steps import Steps
 from coverset.storage.schema import Stored
 
-Fields = dict[str, Any]
+type Fields = dict[str, Any]
 
 _SHIFT_FIELDS = ("verdict", "p_value", "moved", "displacement", "plain_coverage", "severity", "rehearsed_on")
 

@@ -155,7 +155,7 @@ def _decoded(cells: Sequence[str], row: int) -> Outputs:
     try:
         packed = base64.b64decode("".join(cell[1:] for cell in cells))
         outputs = from_bytes(zlib.decompressobj().decompress(packed, _MOST_ROW_BYTES), "it", None)
-    except (ValueError, zlib.error):
+    except ValueError, zlib.error:
         outputs = None
     if not isinstance(outputs, Outputs) or len(outputs) != 1:
         raise CoversetError(

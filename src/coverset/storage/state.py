@@ -31,8 +31,8 @@ class Format1(NamedTuple):
     rows: Iterator[tuple[Any, ...]]
 
 
-Start = Callable[[Tables], None]
-Migrate = Callable[[Format1, Tables], None]
+type Start = Callable[[Tables], None]
+type Migrate = Callable[[Format1, Tables], None]
 
 
 class StateFile:

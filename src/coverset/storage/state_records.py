@@ -2,11 +2,9 @@
 
 import base64
 import json
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-Record = TypeVar("Record")
 
 
 def _plain(value: np.ndarray | np.generic) -> object:
@@ -30,5 +28,5 @@ def pack(record: object) -> bytes:
     return _ENCODER.encode(list(vars(record).values())).encode()
 
 
-def unpack(kind: type[Record], packed: bytes) -> Record:
+def unpack[Record](kind: type[Record], packed: bytes) -> Record:
     return kind(*map(_built, json.loads(packed.decode())))

@@ -44,7 +44,7 @@ def split_images(source: Source, share: float, seed: int) -> Split:
     return Split(Part(source, np.flatnonzero(~held)), Part(source, np.flatnonzero(held)), "image")
 
 
-def split_places(windows: "LabelledWindows", share: float, seed: int) -> Split:
+def split_places(windows: LabelledWindows, share: float, seed: int) -> Split:
     """By polygon, or for points by block, since neighbours are too alike to test each other."""
     by = "block" if windows.polygons is None else "polygon"
     if not share:
@@ -59,7 +59,7 @@ def split_places(windows: "LabelledWindows", share: float, seed: int) -> Split:
     return Split(training, windows.only(apart), by)
 
 
-def _blocks(windows: "LabelledWindows") -> np.ndarray:
+def _blocks(windows: LabelledWindows) -> np.ndarray:
     rows, columns, _ = windows.pixels
     area = (np.ptp(rows) + 1) * (np.ptp(columns) + 1)
     side = max(

@@ -20,11 +20,11 @@ from coverset.models.weights import Header
 from coverset.training.images import TrainingSet
 
 # Gets the number of an epoch, from 1, and its mean loss.
-Report = Callable[[int, float], None]
+type Report = Callable[[int, float], None]
 # The network's input (n, bands, h, w) for the images at some positions.
-MakeBatch = Callable[[np.ndarray], torch.Tensor]
+type MakeBatch = Callable[[np.ndarray], torch.Tensor]
 # The loss of a network on such a batch, given the images' positions too.
-Loss = Callable[[Any, torch.Tensor, np.ndarray], torch.Tensor]
+type Loss = Callable[[Any, torch.Tensor, np.ndarray], torch.Tensor]
 
 _WARM_UP_SHARE = 0.1
 

@@ -77,7 +77,7 @@ def sweep(
     device: str | None = None,
     seed: int | None = None,
     **options: Unpack[DataOptions],
-) -> "list[SweepPoint]":
+) -> list[SweepPoint]:
     """`cs.sweep` with a model that is named as for `infer`.
 
     Returns:
@@ -105,7 +105,7 @@ def stress(
     seed: int | None = None,
     report: PathLike | None = None,
     **options: Unpack[DataOptions],
-) -> "Stress":
+) -> Stress:
     """`cs.stress` with the certificate's own model.
 
     Args:

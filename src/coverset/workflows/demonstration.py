@@ -63,7 +63,7 @@ class _Pixels(NamedTuple):
     labels: np.ndarray
     places: np.ndarray
 
-    def rows(self, chosen: np.ndarray) -> "_Pixels":
+    def rows(self, chosen: np.ndarray) -> _Pixels:
         return _Pixels(self.patches[chosen], self.labels[chosen], self.places[chosen])
 
 
@@ -94,7 +94,7 @@ def _fit_methods(
     names = list(_BANDS)
     threat = cs.Threat(kind="offset", bands=[_FAULTY_BAND], radius=_OFFSET)
 
-    def train(noise: "cs.Noise | None") -> "cs.Model":
+    def train(noise: cs.Noise | None) -> cs.Model:
         patches, labels, _ = training
         return cs.train(
             patches, labels=labels, architecture="small", noise=noise, epochs=15, image_bands=names, seed=seed

@@ -51,7 +51,7 @@ class BareOutputs:
     path: Path | None = None
 
 
-OpenedData = BareOutputs | Source | PixelRaster
+type OpenedData = BareOutputs | Source | PixelRaster
 
 
 def as_path(data: object) -> Path | None:

@@ -12,7 +12,7 @@ from coverset.core.paths import PathLike
 from coverset.core.witness_view import WitnessView
 from coverset.storage.archive import Saveable, load
 
-Facts = dict[str, Any]
+type Facts = dict[str, Any]
 
 
 def inspect(file: Saveable | PathLike) -> Facts:

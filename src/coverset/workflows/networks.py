@@ -19,8 +19,8 @@ from coverset.models.plugins import import_named
 from coverset.workflows.inputs import files_of
 from coverset.workflows.options import ImageOptions
 
-ModelSource = Network | PathLike
-ModelSettings = Mapping[str, Any] | PathLike
+type ModelSource = Network | PathLike
+type ModelSettings = Mapping[str, Any] | PathLike
 
 
 def open_model(

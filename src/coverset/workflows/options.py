@@ -1,7 +1,7 @@
 """The keywords that several workflows share. Each has the name and meaning of a command's option."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypedDict, TypeVar, cast
+from typing import TypedDict, cast
 
 from numpy.typing import ArrayLike
 
@@ -93,10 +93,7 @@ class PredictOptions(DataOptions, total=False):
     seed: int | None
 
 
-Options = TypeVar("Options", bound=Mapping[str, object])
-
-
-def given(options: Mapping[str, object], group: type[Options]) -> Options:
+def given[Options: Mapping[str, object]](options: Mapping[str, object], group: type[Options]) -> Options:
     """Those of `options` that belong to `group` and have a value."""
     chosen = {
         name: value

@@ -35,7 +35,7 @@ class Prediction:
     array: Any = None
 
     @classmethod
-    def of(cls, sets: PredictionSets, output: Path | None) -> "Prediction":
+    def of(cls, sets: PredictionSets, output: Path | None) -> Prediction:
         return cls(
             count=len(sets),
             mean_size=float(sets.sizes.mean()) if len(sets) else 0.0,

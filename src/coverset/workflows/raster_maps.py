@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -25,7 +24,6 @@ from coverset.workflows.pixel_maps import Piece, PixelMapper, Tally, counts_of, 
 MOST_PIXELS_IN_MEMORY = 4_000_000
 
 OutputCalibration = Calibration | MultiLabelCalibration
-Result = TypeVar("Result")
 
 
 class RasterMapper(PixelMapper):
@@ -44,7 +42,7 @@ class RasterMapper(PixelMapper):
             self.shape = source.shape
             self.place = placement(source)
 
-    def each(self, work: Callable[[PixelBlock, PredictionSets], Result]) -> Iterator[Result]:
+    def each[Result](self, work: Callable[[PixelBlock, PredictionSets], Result]) -> Iterator[Result]:
         """`work` on each block and its sets."""
         raster = self._raster
 

@@ -15,7 +15,7 @@ _ANY_CHANGE = np.array([1, 1, 2])
 
 
 class Additive(ThreatKind):
-    def apply(self, pixels: "Tensor", parameters: "Tensor") -> "Tensor":
+    def apply(self, pixels: Tensor, parameters: Tensor) -> Tensor:
         return pixels + parameters
 
     @abstractmethod

@@ -19,7 +19,7 @@ class Gain(ThreatKind):
     def parameter_sides(self, height: int, width: int) -> tuple[int, int]:
         return 1, 1
 
-    def apply(self, pixels: "Tensor", parameters: "Tensor") -> "Tensor":
+    def apply(self, pixels: Tensor, parameters: Tensor) -> Tensor:
         return pixels * parameters.exp()
 
     def spoilt_by_clipping(self, ends: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ class ThreatKind(ABC):
         """The height and width of one band's parameters."""
 
     @abstractmethod
-    def apply(self, pixels: "Tensor", parameters: "Tensor") -> "Tensor":
+    def apply(self, pixels: Tensor, parameters: Tensor) -> Tensor:
         """Faulty `pixels` (n, bands, h, w). It must not change them in place."""
 
     @property

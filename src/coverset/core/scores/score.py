@@ -14,7 +14,7 @@ from coverset.core.errors import CoversetError, check_count, check_positive
 from coverset.core.registry import Registry
 from coverset.core.rows import Rows
 
-ScoreFunction = Callable[[np.ndarray], ArrayLike]
+type ScoreFunction = Callable[[np.ndarray], ArrayLike]
 
 _OPTIONS = ("randomize", "penalty", "free_ranks", "prior", "function")
 _BY_CLASS = ("prior", "rank_caps")
@@ -35,7 +35,7 @@ class Formula(ABC):
     # True if it takes no rounded sum along a row, so that `Rows` may choose the quicker layout.
     any_layout: ClassVar[bool] = False
 
-    def __init__(self, options: "Score") -> None:
+    def __init__(self, options: Score) -> None:
         self.options = options
 
     @abstractmethod
@@ -108,7 +108,7 @@ class Score:
             raise CoversetError(f"penalty must be at least 0, not {self.penalty}.")
 
     @classmethod
-    def of(cls, score: "Score | str | ScoreFunction") -> "Score":
+    def of(cls, score: Score | str | ScoreFunction) -> Score:
         if isinstance(score, Score):
             return score
         if isinstance(score, str):

@@ -31,7 +31,7 @@ class LabelValues:
     texts: frozenset[str]
 
     @classmethod
-    def of(cls, columns: Sequence[Column]) -> "LabelValues":
+    def of(cls, columns: Sequence[Column]) -> LabelValues:
         cells = set[str]().union(*(column.texts() for column in columns))
         texts = frozenset(filter(None, (part.strip() for cell in cells for part in cell.split("|"))))
         longest = max((cell.count("|") + 1 for cell in cells), default=0)

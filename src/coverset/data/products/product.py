@@ -63,7 +63,7 @@ class Product:
     def names(self) -> tuple[str, ...]:
         return tuple(band.name for band in self.bands)
 
-    def renamed(self, names: dict[str, str]) -> "Product":
+    def renamed(self, names: dict[str, str]) -> Product:
         bands = tuple(replace(band, name=names.get(band.name, band.name)) for band in self.bands)
         return replace(self, bands=bands)
 

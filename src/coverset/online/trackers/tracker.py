@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from coverset.core.calibration import Calibration
 from coverset.core.errors import check_positive, refuse_unused
 from coverset.core.guarantee import Guarantee
 from coverset.core.registry import Registry
-
-State = TypeVar("State")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +37,11 @@ class Feedback:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def rows(self, chosen: np.ndarray) -> "Feedback":
+    def rows(self, chosen: np.ndarray) -> Feedback:
         return Feedback(**{name: values[chosen] for name, values in vars(self).items()})
 
     @classmethod
-    def joined(cls, parts: Sequence["Feedback"]) -> "Feedback":
+    def joined(cls, parts: Sequence[Feedback]) -> Feedback:
         """Feedback that came in this order. Each part's delays grow by the labels that came after it."""
         if len(parts) == 1:
             return parts[0]
@@ -61,7 +59,7 @@ class TrackerOptions:
     step: float | None = None
     half_life: float | None = None
 
-    def completed(self) -> "TrackerOptions":
+    def completed(self) -> TrackerOptions:
         """These options with the tracker's defaults. One that it does not take raises `CoversetError`."""
         defaults = TRACKERS.named(self.method).defaults
         given = {name: value for name, value in vars(self).items() if name != "method" and value is not None}
@@ -73,7 +71,7 @@ class TrackerOptions:
         return TrackerOptions(self.method, **chosen)
 
 
-class Tracker(ABC, Generic[State]):
+class Tracker[State](ABC):
     """One way to move the thresholds. It changes nothing itself: its state goes in and comes out.
 
     `State` is a dataclass of numbers and arrays. A state file holds its fields in their order.

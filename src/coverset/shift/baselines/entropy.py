@@ -44,7 +44,7 @@ class Ecp(Rescaling):
 class Eacp(Ecp, ModelAdapter):
     """ECP on the outputs of a model whose norm layers have minimised entropy on the new images."""
 
-    def infer(self, calibration: Calibration, model: "Network", images: "Source") -> Outputs:
+    def infer(self, calibration: Calibration, model: Network, images: Source) -> Outputs:
         from coverset.execution.inference import infer
         from coverset.shift.norm_layers import minimise_entropy
 
