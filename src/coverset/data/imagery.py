@@ -20,6 +20,7 @@ from coverset.core.paths import PathLike
 from coverset.data.data_arrays import as_product, is_data_array
 from coverset.data.file_names import file_stamp
 from coverset.data.grids import Grid
+from coverset.data.heap import trim_heap
 from coverset.data.pictures import Picture, UnreadableError, Wanted, either
 from coverset.data.products import Product, open_product
 from coverset.data.products.stack import stacked
@@ -168,6 +169,7 @@ class OpenImagery:
         Raises:
             UnreadableError: that part of the scene is damaged.
         """
+        trim_heap()
         inside = window.intersection(Window(0, 0, *self._imagery.grid.shape[::-1]))
         try:
             with limited_cache(self._imagery.cache_bytes()), self._in_use(wanted) as bands:
