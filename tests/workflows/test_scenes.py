@@ -427,3 +427,10 @@ def test_training_ground_is_known_without_a_coordinate_system():
     Path("table.csv").write_text("x,y,label\n" + "".join("{},{},{}\n".format(*each) for each in places))
     with pytest.raises(cs.CoversetError, match="trained on the ground of all"):
         calibrated(cs.train("unplaced.tif", labels="table.csv", epochs=1), labels="table.csv")
+
+
+@pytest.mark.parametrize("name", ["mistyped", "mistyped.tif", "mistyped.SAFE"])
+def test_a_scene_that_is_not_there_is_called_so(name):
+    model = pixel_model()
+    with pytest.raises(cs.CoversetError, match=f"{name} does not exist"):
+        cs.workflows.predict(calibrated(model), name, model=model, output="map.tif")

@@ -196,6 +196,8 @@ def open_data(
         )
     if path is None:
         return open_images(data, options, labels) if holds_images(data) else BareOutputs(data)
+    if as_map and not path.exists():
+        raise CoversetError(f"{path} does not exist. Check the path.")
     if as_map:
         raise CoversetError(
             f"A map is made of a scene or a raster of probabilities, and {path} is neither. Write a .csv."
