@@ -145,3 +145,20 @@ def test_a_raster_that_is_cut_short_is_named(tmp_path):
     path.write_bytes(path.read_bytes()[:50_000])
     with pytest.raises(cs.CoversetError, match=r"cut\.tif"), open_scene(path) as raster:
         list(pixel_blocks(raster))
+
+
+@pytest.mark.parametrize(
+    ("factor", "dtype", "tags"),
+    [(1, "uint8", {}), (1, "uint8", {"scale": 0.01}), (100, "int16", {"scale": 1e-4})],
+)
+def test_rounded_percentages_keep_the_very_values_of_a_table(read, factor, dtype, tags):
+    percentages = np.rint(100 * softmax(classified(400, 10)[0]))
+    assert len(set(percentages.sum(axis=1))) > 2
+    outputs = read(as_bands(factor * percentages, dtype), tags=tags)
+    assert np.array_equal(outputs.logits, (percentages / 100).astype(np.float32))
+
+
+def test_a_pixel_whose_sum_was_spoilt_is_divided_by_it(read):
+    percentages = np.rint(100 * SHARES)
+    percentages[7] = [40, 10, 0]
+    assert read(as_bands(percentages, "uint8")).logits[7] == pytest.approx([0.8, 0.2, 0])

@@ -122,12 +122,16 @@ def _at_places(
 
 
 def _found(population: Population, ids: list[str]) -> np.ndarray:
+    """The number of each image, or -1 for one that was skipped."""
     numbers = population.find(ids)
-    if unknown := [repr(ids[row]) for row in np.flatnonzero(numbers < 0)]:
+    missing = [ids[row] for row in np.flatnonzero(numbers < 0)]
+    if unknown := [repr(name) for name in missing if name not in population.skipped]:
         raise CoversetError(
             f"There is no prediction for {listing(unknown)}. Give the predictions that the sample was drawn from, "
             "and any `id_prefix=` that they have."
         )
+    if missing:
+        warn(f"Left out {len(missing)} of {len(ids)} labelled images that got no set: {listing(missing)}.")
     return numbers
 
 
@@ -136,7 +140,7 @@ def _once_each(
 ) -> Labelled:
     """The rows that have a label. An image that comes again must have the same."""
     first_of: dict[int, int] = {}
-    for row in (row for row, name in enumerate(names) if name):
+    for row in (row for row, name in enumerate(names) if name and numbers[row] >= 0):
         first = first_of.setdefault(numbers[row], row)
         if folded(names[first]) != folded(names[row]):
             raise CoversetError(f"{ids[row]} is labelled both {names[first]} and {names[row]}. Keep one.")

@@ -1,7 +1,7 @@
 """The whole that is assessed: the rows of sets or outputs here, and a map's pixels in `pixels.py`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -65,6 +65,8 @@ class Population(ABC):
     crs: str | None = None
     # Which images a recalibration has learnt the labels of.
     learnt_from: np.ndarray | None = None
+    # The ids of images that got no prediction, and so are no part of the whole.
+    skipped: Collection[str] = ()
 
     @property
     @abstractmethod
@@ -130,14 +132,22 @@ class Listed(Population):
             rows = Rows(outputs.logits[chosen], kind)
             return rows.probability(rows.values)[:, None]
 
-        return cls(outputs.classes, outputs.ids, top_signals(outputs.logits, kind)["top"], probabilities)
+        listed = cls(outputs.classes, outputs.ids, top_signals(outputs.logits, kind)["top"], probabilities)
+        listed.skipped = outputs.skipped
+        return listed
 
     @classmethod
     def of_sets(cls, sets: PredictionSets) -> Listed:
         if sets.guarantee.multilabel:
             raise CoversetError("Only sets with one true class an image can be assessed.")
         return cls.of_masks(
-            sets.classes, sets.given_ids, sets.top, sets.mask, sets.probabilities, sets.learnt_from
+            sets.classes,
+            sets.given_ids,
+            sets.top,
+            sets.mask,
+            sets.probabilities,
+            sets.learnt_from,
+            sets.skipped,
         )
 
     @classmethod
@@ -149,6 +159,7 @@ class Listed(Population):
         mask: np.ndarray,
         sure: np.ndarray | None,
         learnt_from: np.ndarray,
+        skipped: Collection[str],
     ) -> Listed:
         """`sure` is the probability of each top class."""
 
@@ -162,6 +173,7 @@ class Listed(Population):
 
         listed = cls(classes, ids, top, evidence)
         listed.learnt_from = learnt_from
+        listed.skipped = skipped
         return listed
 
     @cached_property
@@ -186,7 +198,7 @@ class Listed(Population):
                 name for place, name in enumerate(names) if place_of[name] != place and name in wanted
             }:
                 raise CoversetError(
-                    f"Several images have the id {listing(sorted(twice))}. Give each its own."
+                    f"Among the predictions, several images have the id {listing(sorted(twice))}. Give each its own."
                 )
         return np.array([_place(name, place_of) for name in ids], dtype=np.int64)
 

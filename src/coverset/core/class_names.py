@@ -1,9 +1,9 @@
 """The ways in which people and programs spell one class name."""
 
-import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 OUTPUT_WORD = re.compile(r"p|z|logits?|probs?|proba|probability|scores?|outputs?")
@@ -86,5 +86,6 @@ def spellings(headers: Sequence[str]) -> Iterator[list[str]]:
 
 def _shared_words(texts: Sequence[str]) -> int:
     """The length of the whole words that all the texts begin with."""
-    shared = os.path.commonprefix(list(texts))  # noqa: RUF071
+    alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
+    shared = "".join(letters[0] for letters in alike)
     return max(shared.rfind(separator) for separator in " _.:/") + 1

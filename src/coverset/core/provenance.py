@@ -47,7 +47,7 @@ class ModelRecord:
         if other.precision != self.precision:
             raise CoversetError(
                 f"The calibration ran the {what} in {self.precision}, but it now runs in {other.precision}. "
-                f'Load it with `precision="{self.precision}"`.'
+                f'Load it, or run infer again, with `precision="{self.precision}"`.'
             )
 
 

@@ -5,12 +5,14 @@ import threading
 import numpy as np
 
 from coverset.core.errors import CoversetError
+from coverset.core.kinds import SUM_TOLERANCE, is_probability
 from coverset.data.pictures import Units
 
 # What the shares of a pixel's classes sum to, as they are commonly stored.
 _WHOLE_TOTALS = np.array([1, 100, 200, 250, 254, 255, 1000, 10_000, 32_767, 65_535])
 _FLOAT_TOTALS = np.array([1, 100, 255, 10_000])
-_FLOAT_TOLERANCE = 0.03
+# Tables of these totals are read as they stand.
+_TABLE_TOTALS = (1, 100)
 # Resampling may spoil the sums along an edge.
 _MOST_SHARE_THAT_STRAY = 0.1
 # A first block may be mostly edge, so that share is of at least this many pixels.
@@ -59,9 +61,14 @@ class PixelValues:
             totals = _WHOLE_TOTALS if self._whole else _FLOAT_TOTALS
             self._total = float(totals[np.abs(totals - np.median(sums)).argmin()])
         self._check_sums(values, sums, self._total)
-        if self._whole:  # rounding has moved the sums
+        if (
+            self._whole and self._total not in _TABLE_TOTALS
+        ):  # rounding makes 255 hard to tell from 254 or 250
             return values / sums[:, None]
-        return values if self._total == 1 else values / np.float32(self._total)
+        shares = values if self._total == 1 else values / np.float32(self._total)
+        if self._whole:
+            _mend_strays(shares, sums / np.float32(self._total))
+        return shares
 
     def _of_one_band(self, values: np.ndarray) -> np.ndarray:
         if self._whole and self._tags is None:
@@ -92,9 +99,19 @@ class PixelValues:
     def _slack(self, bands: int, total: float) -> float:
         """How far rounding may move a sum: by one step in each band."""
         if not self._whole:
-            return _FLOAT_TOLERANCE * total
+            return SUM_TOLERANCE * total
         step = 1 if self._tags is None else float(1 / np.abs(self._tags[:, 0]).min())
-        return min(max(bands * step, total / 1000), total / 2)
+        return min(max(bands * step, SUM_TOLERANCE * total), total / 2)
+
+
+def _mend_strays(shares: np.ndarray, sums: np.ndarray) -> None:
+    """Divide by its sum each pixel that a table could not hold. The others must keep the very bits of a table's.
+
+    Rounded values tie, so the least change to them would take a whole tie across a threshold.
+    """
+    doubtful = np.flatnonzero(np.abs(sums - 1) > SUM_TOLERANCE / 2)
+    strays = doubtful[~is_probability(np.ascontiguousarray(shares[doubtful]))]
+    shares[strays] /= sums[strays, None]
 
 
 def _no_probabilities(cause: str) -> CoversetError:

@@ -37,7 +37,8 @@ def quantise(examples: dict[nn.Module, list[torch.Tensor]]) -> None:
     if not layers:
         raise CoversetError(
             f"int8 is for the inner convolutions and linear layers that take {_FEWEST_PRODUCTS} values or more "
-            "at a time, and this model shows none. Use another precision."
+            "at a time, and this model shows none. They must be plain Conv2d or Linear layers, without groups, "
+            "and with a number of zeros as padding. Use another precision."
         )
     for layer in layers:
         # Only a ReLU or its like gives a least value of exactly 0.

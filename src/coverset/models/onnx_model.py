@@ -36,7 +36,10 @@ class OnnxModel(Network):
         **preprocessing: Any,
     ) -> None:
         super().__init__(classes, subset)
-        check_choice("precision of an ONNX model", precision, ("auto", "float32"))
+        if precision not in ("auto", "float32"):
+            raise CoversetError(
+                f"An ONNX model runs in its file's own precision, and not in {precision!r}. Leave `precision=` out."
+            )
         given = preprocessing.get
         band_count = Steps(bands=given("bands"), mean=given("mean"), std=given("std")).band_count
         self._graph = Graph(

@@ -17,6 +17,7 @@ from coverset.core.tables.options import TableOptions
 from coverset.core.tables.reading import table_outputs
 from coverset.data import arrays, sheets
 from coverset.data.manifest import lists_images
+from coverset.storage import sets_reading
 from coverset.storage.archive import is_archive, load
 from coverset.storage.sample_sheet import check_has_images_or_outputs, is_sample, sample_outputs
 
@@ -104,7 +105,13 @@ def _read(path: Path, options: TableOptions) -> Outputs:
 
 
 def _table_outputs(table: Table, options: TableOptions) -> Outputs:
-    return sample_outputs(table, options) if is_sample(table) else table_outputs(table, options)
+    if is_sample(table):
+        return sample_outputs(table, options)
+    if options.classes is None and {column.key for column in table.columns} >= sets_reading.HEADERS | {"top"}:
+        raise CoversetError(
+            "It holds prediction sets, and this needs a model's outputs, as infer saves them."
+        )
+    return table_outputs(table, options)
 
 
 def _archived_outputs(path: Path, options: TableOptions) -> Outputs:

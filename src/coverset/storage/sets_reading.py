@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coverset.core.classes import Classes
-from coverset.core.errors import CoversetError
+from coverset.core.errors import CoversetError, naming
 from coverset.core.inputs import text_array
 from coverset.core.sets import LEARNT_FROM
 from coverset.core.tables.cells import unescaped
 from coverset.storage.destinations import Kind, kind_of
 
-_HEADERS = {b"classes", b"size", b"guarantee", b"note"}
+HEADERS = {"classes", "size", "guarantee"}
 _USED = ("id", "classes", "guarantee", "note", "top", "probability")
 _START_BYTES = 2000
 _JOINED_NAME = re.compile(r"(?:\\.|[^|\\])+")
@@ -30,6 +30,7 @@ class SavedSets(NamedTuple):
     mask: np.ndarray
     probabilities: np.ndarray | None
     learnt_from: np.ndarray
+    skipped: frozenset[str]
 
 
 def read_sets(path: Path) -> SavedSets:
@@ -47,7 +48,8 @@ def read_sets(path: Path) -> SavedSets:
 
 def _sets(columns: dict[str, list[Any]]) -> SavedSets:
     has_set = columns["guarantee"]
-    if not all(has_set):
+    skipped = frozenset(name for name, kind in zip(columns["id"], has_set, strict=True) if not kind)
+    if skipped:
         columns = {name: list(compress(cells, has_set)) for name, cells in columns.items()}
     if "top" not in columns:
         raise CoversetError("It has no column of top classes. Run predict again, or give the saved outputs.")
@@ -66,6 +68,7 @@ def _sets(columns: dict[str, list[Any]]) -> SavedSets:
         mask=masks[[distinct[names] for names in columns["classes"]]],
         probabilities=_probabilities(columns.get("probability", [None])),
         learnt_from=np.array([LEARNT_FROM in (note or "") for note in notes], dtype=bool),
+        skipped=skipped,
     )
 
 
@@ -115,6 +118,11 @@ def holds_sets(path: Path) -> bool:
     """Whether the file is one of sets, perhaps saved again by a spreadsheet."""
     if not path.is_file():
         return False
+    if path.suffix.lower() == ".xlsx":
+        from coverset.data.sheets import read_sheet
+
+        with naming(path):
+            return {column.key for column in read_sheet(path).columns} >= HEADERS
     with path.open("rb") as file:
         start = file.read(_START_BYTES).replace(b"\0", b"").lower()
-    return set(re.findall(rb"\w+", start)) >= _HEADERS or kind_of(path) is Kind.SETS
+    return {word.decode() for word in re.findall(rb"\w+", start)} >= HEADERS or kind_of(path) is Kind.SETS
