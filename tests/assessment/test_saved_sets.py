@@ -38,3 +38,16 @@ def test_an_id_that_was_never_seen_is_refused():
 def test_sets_are_not_taken_for_outputs():
     with pytest.raises(cs.CoversetError, match="holds prediction sets"):
         cs.workflows.compare("sets.csv")
+
+
+@pytest.mark.parametrize("codes", [["10", "20", "30"], ["01", "02", "03"]])
+def test_class_codes_survive_a_trip_through_pandas(codes):
+    outputs = cs.Outputs(LOGITS[300:], ids=IDS, classes=codes, skipped={"broken": "cut short"})
+    sets = cs.calibrate(LOGITS[:300], np.array(codes)[LABELS[:300]], classes=codes).predict(outputs)
+    cs.write_sets(sets, "codes.csv")
+    table = pandas.read_csv("codes.csv")
+    assert table["top"].dtype == float
+    table.to_csv("codes.csv", index=False)
+    truth = dict(zip(IDS[:100], np.array(codes)[LABELS[300:400]], strict=True))
+    expected = cs.assess(sets, truth).accuracy.value
+    assert cs.assess("codes.csv", truth).accuracy.value == pytest.approx(expected, abs=1e-4)

@@ -2,12 +2,14 @@
 
 import json
 import re
+from collections.abc import Collection
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from coverset.core.class_names import folded
 from coverset.core.classes import Classes
 from coverset.core.errors import CoversetError, naming
 from coverset.core.inputs import text_array
@@ -104,10 +106,25 @@ def _sheet_columns(path: Path) -> dict[str, list[Any]]:
     used = [column for column in read_sheet(path).columns if column.key in _USED]
     columns: dict[str, list[Any]] = {column.key: list(map(unescaped, column.texts())) for column in used}
     names_in = {cell: _split_names(cell) for cell in set(columns["classes"])}
+    tops = set(columns.get("top", ()))
+    spelt = _first_spellings(names_in.values(), tops)
+    names_in = {cell: tuple(spelt[name] for name in names) for cell, names in names_in.items()}
     columns["classes"] = [names_in[cell] for cell in columns["classes"]]
+    if tops:
+        columns["top"] = [spelt[name] for name in columns["top"]]
     if "probability" in columns:  # a spreadsheet may have saved it with commas
         columns["probability"] = [cell.replace(",", ".") for cell in columns["probability"]]
     return columns
+
+
+def _first_spellings(sets: Collection[tuple[str, ...]], tops: set[str]) -> dict[str, str]:
+    """Each name as predict wrote it. A spreadsheet or pandas turns a lone 05 into 5 or 5.0, but leaves 05|07."""
+    joined = {name for names in sets if len(names) > 1 for name in names}
+    alone = {names[0] for names in sets if len(names) == 1}
+    by_number = {folded(name): name for name in (*sorted(alone), *sorted(joined)) if folded(name).isdecimal()}
+    return {name: by_number.get(folded(name), name) for name in alone | tops} | {
+        name: name for name in joined
+    }
 
 
 def _split_names(joined: str) -> tuple[str, ...]:
