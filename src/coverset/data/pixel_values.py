@@ -61,9 +61,8 @@ class PixelValues:
             totals = _WHOLE_TOTALS if self._whole else _FLOAT_TOTALS
             self._total = float(totals[np.abs(totals - np.median(sums)).argmin()])
         self._check_sums(values, sums, self._total)
-        if (
-            self._whole and self._total not in _TABLE_TOTALS
-        ):  # rounding makes 255 hard to tell from 254 or 250
+        # Rounding makes a total of 255 hard to tell from 254 or 250.
+        if self._whole and self._total not in _TABLE_TOTALS:
             return values / sums[:, None]
         shares = values if self._total == 1 else values / np.float32(self._total)
         if self._whole:

@@ -89,7 +89,8 @@ def _columns(path: Path) -> dict[str, list[Any]]:
     if suffix == ".parquet":
         import pyarrow.parquet
 
-        columns = pyarrow.parquet.read_table(path).to_pydict()
+        table = pyarrow.parquet.read_table(path)
+        columns = {name: table[name].to_pylist() for name in _USED if name in table.column_names}
     elif suffix == ".jsonl":
         with path.open("rb") as file:
             rows = [json.loads(line) for line in file if line.strip()]
@@ -122,9 +123,8 @@ def _first_spellings(sets: Collection[tuple[str, ...]], tops: set[str]) -> dict[
     joined = {name for names in sets if len(names) > 1 for name in names}
     alone = {names[0] for names in sets if len(names) == 1}
     by_number = {folded(name): name for name in (*sorted(alone), *sorted(joined)) if folded(name).isdecimal()}
-    return {name: by_number.get(folded(name), name) for name in alone | tops} | {
-        name: name for name in joined
-    }
+    respelt = {name: by_number.get(folded(name), name) for name in alone | tops}
+    return respelt | {name: name for name in joined}
 
 
 def _split_names(joined: str) -> tuple[str, ...]:

@@ -121,22 +121,18 @@ class _PlainMapper(_SceneMapper):
 
     def _sets(self, block: Block, places: np.ndarray, drawn: np.ndarray) -> tuple[PredictionSets, Columns]:
         logits = self.run.outputs(block, places)
-        sets = self.calibration.predict(
-            Outputs(logits, kind=self.calibration.unlearnt.kind, classes=self._classes)
-        )
+        sets = self.calibration.predict(self._outputs(logits))
         marks = {} if sets.accepted is None else {"marks": sets.accepted}
         return sets, {"logits": logits[drawn], **marks}
 
-    @property
-    def _classes(self) -> Any:
-        return self.run.model.network.classes
+    def _outputs(self, logits: np.ndarray, **fields: Any) -> Outputs:
+        kind = self.calibration.unlearnt.kind
+        return Outputs(logits, kind=kind, classes=self.run.model.network.classes, **fields)
 
     def judged(self, tally: Tally) -> PredictionSets:
         calibration: Calibration = self.calibration
-        sample = Outputs(
+        sample = self._outputs(
             tally.sample("logits"),
-            kind=calibration.unlearnt.kind,
-            classes=self._classes,
             signals=Signals(bands=tally.sample("bands")),
             image_record=self.run.reader.image_record,
         )
